@@ -1,0 +1,1 @@
+"""The `tff-fedavg` command: one absl binary for each subcommand."""

@@ -1,0 +1,33 @@
+"""`tff-fedavg COMMAND FLAGS`."""
+
+import importlib
+import importlib.metadata
+import sys
+
+from . import binary
+
+COMMANDS = {
+    "train": "Simulate FedAvg or FedSGD on a Keras model",
+    "inspect": "Show a dataset's clients, sizes and label skew",
+    "export": "Turn a run or a Keras model into a trainable TFLite bundle",
+}
+
+
+def _usage() -> str:
+    lines = [f"  {name:<11}{summary}" for name, summary in COMMANDS.items()]
+    return "\n".join(
+        ["usage: tff-fedavg COMMAND [FLAGS]", "", *lines, "", "Add --help for a command's flags."]
+    )
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or [""]
+    if command in ("help", "--help", "-h"):
+        print(_usage())
+    elif command == "--version":
+        print(importlib.metadata.version("tff-fedavg"))
+    elif command in COMMANDS:
+        binary.run(command, importlib.import_module(f"{__package__}.{command}_main"), arguments)
+    else:
+        print(f"Unknown command '{command}'.\n" * bool(command) + _usage(), file=sys.stderr)
+        sys.exit(2)

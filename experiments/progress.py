@@ -1,0 +1,48 @@
+"""A progress bar with accuracy and time left. In a log file, it is a line every few seconds."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from tff_fedavg.training.metrics import RoundMetrics
+
+from .binary import say
+
+_LINE_SECONDS = 5
+
+
+class Progress:
+    def __init__(self, rounds: int) -> None:
+        self._rounds = rounds
+        self._bar: tqdm | None = None
+        self._accuracy = ""
+        self._first: tuple[int, float] | None = None
+        self._last_line = -float("inf")
+
+    def __call__(self, metrics: RoundMetrics) -> None:
+        if metrics.test_accuracy is not None:
+            self._accuracy = f"accuracy {metrics.test_accuracy:.2%}"
+        elif "accuracy" not in self._accuracy and metrics.train_loss is not None:
+            self._accuracy = f"loss {metrics.train_loss:.3f}"
+        if sys.stderr.isatty():
+            if self._bar is None:
+                self._bar = tqdm(total=self._rounds, initial=metrics.round, unit="round")
+            self._bar.set_postfix_str(self._accuracy, refresh=False)
+            self._bar.update(metrics.round - self._bar.n)
+            return
+        now = time.monotonic()
+        first_round, started = self._first = self._first or (metrics.round, now)
+        if now - self._last_line >= _LINE_SECONDS:
+            self._last_line = now
+            parts = [f"round {metrics.round}/{self._rounds}", self._accuracy]
+            if metrics.round > first_round:
+                left = (
+                    (now - started) / (metrics.round - first_round) * (self._rounds - metrics.round)
+                )
+                parts.append(f"{tqdm.format_interval(left)} left")
+            say(", ".join(filter(None, parts)))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,53 @@
+"""Federated Averaging (McMahan et al., 2017) on TensorFlow Federated. See docs/python-api.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tff_fedavg.config import DataConfig, TrainConfig
+from tflite_client import environment
+from tflite_client.errors import DivergedError, FedAvgError
+
+environment.configure()
+
+if TYPE_CHECKING:
+    from tff_fedavg.data.client_data import from_client_data, to_client_data
+    from tff_fedavg.data.loading import from_arrays, load_data
+    from tff_fedavg.data.population import FederatedData
+    from tff_fedavg.training.exporting import export_run
+    from tff_fedavg.training.loop import RunResult, train
+    from tff_fedavg.training.metrics import RoundMetrics
+
+# Imported on first use, since TensorFlow takes seconds to load.
+_MODULES = {
+    "FederatedData": "data.population",
+    "RoundMetrics": "training.metrics",
+    "RunResult": "training.loop",
+    "export_run": "training.exporting",
+    "from_arrays": "data.loading",
+    "from_client_data": "data.client_data",
+    "load_data": "data.loading",
+    "to_client_data": "data.client_data",
+    "train": "training.loop",
+}
+
+__all__ = [
+    "DataConfig",
+    "DivergedError",
+    "FedAvgError",
+    "FederatedData",
+    "RoundMetrics",
+    "RunResult",
+    "TrainConfig",
+    "export_run",
+    "from_arrays",
+    "from_client_data",
+    "load_data",
+    "to_client_data",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

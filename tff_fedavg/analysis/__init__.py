@@ -1,0 +1,1 @@
+"""Pictures and tables of data and of runs."""

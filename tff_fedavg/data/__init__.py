@@ -1,0 +1,1 @@
+"""Client populations, the partitioners, and one reader for each format."""

@@ -1,0 +1,100 @@
+"""LEAF's JSON folders (Caldas et al., 2018): train/ and test/, plain or gzipped."""
+
+import gzip
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tff_fedavg.data import characters, emnist
+from tff_fedavg.data.arrays import assemble
+from tff_fedavg.data.limits import MAX_TEXT_BYTES, require_memory, require_text_size
+from tff_fedavg.data.population import Examples, FederatedData
+from tflite_client.errors import FedAvgError, reading
+from tflite_client.examples import PADDING
+
+Split = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Features, labels and each example's user."""
+_LOGGER = logging.getLogger(__name__)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("[!.]*.json"), *folder.glob("[!.]*.json.gz")])
+
+
+def is_leaf(folder: Path) -> bool:
+    return bool(_files(folder / "train"))
+
+
+def _load(path: Path) -> Any:
+    require_text_size(path, path.stat().st_size)
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        content = file.read(MAX_TEXT_BYTES + 1)
+    require_text_size(path, len(content))
+    return json.loads(content)
+
+
+def _examples(x: list[Any], y: list[Any]) -> Examples:
+    if len(x) != len(y):
+        raise ValueError(f"it has {len(x)} inputs and {len(y)} labels")
+    if not isinstance(x[0], str):
+        return np.array(x, np.float32), np.array(y)
+    if not all(isinstance(label, str) and len(label) == 1 for label in y):
+        raise ValueError("text inputs need the next character as their label")
+    codes = np.array([characters.encode(text) for text in x], np.int16)
+    labels = np.full(codes.shape, PADDING)
+    labels[:, -1] = characters.encode("".join(y))
+    return codes, labels
+
+
+def _read_split(folder: Path) -> Split | None:
+    users: dict[str, list[Examples]] = {}
+    size = 0
+    for path in _files(folder):
+        with reading(path, "LEAF's JSON"):
+            content = _load(path)
+            records = content["user_data"]
+            stated = dict(zip(content["users"], content.get("num_samples", ()), strict=False))
+            if {str(user) for user in content["users"]} != set(records):
+                raise ValueError("its `users` and `user_data` name different users")
+        for user, record in records.items():
+            with reading(f"user {user} of {path}", "LEAF's JSON"):
+                if stated.get(user, len(record["y"])) != len(record["y"]):
+                    raise ValueError("its count of examples differs from `num_samples`")
+                if record["x"] or record["y"]:
+                    users.setdefault(user, []).append(_examples(record["x"], record["y"]))
+                    size += users[user][-1][0].nbytes
+                else:
+                    _LOGGER.info("Leaving out user %s of %s, who has no examples.", user, path)
+        require_memory(size, folder)
+    if not users:
+        return None
+    parts = [part for own in users.values() for part in own]
+    with reading(folder, "LEAF's JSON"):
+        x, y = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return x, y, np.repeat(list(users), [sum(len(y) for _, y in own) for own in users.values()])
+
+
+def _is_emnist(x: np.ndarray, y: np.ndarray) -> bool:
+    is_image = x.shape[1:] == (784,) and x.min() >= 0 and x.max() <= 1
+    return is_image and y.dtype.kind == "i" and y.max() < 62 and x.mean() > 0.5
+
+
+def read_leaf(folder: Path, emnist_classes: int) -> FederatedData:
+    train, test = _read_split(folder / "train"), _read_split(folder / "test")
+    if train is None:
+        raise FedAvgError(f"{folder / 'train'} holds no examples.")
+    splits = [train, test] if test else [train]
+    names = None
+    if _is_emnist(train[0], train[1]):
+        _LOGGER.info("Reading %d classes of EMNIST, with the background at 0.", emnist_classes)
+        names = emnist.spec(emnist_classes).class_names
+        if emnist_classes == 10:
+            splits = [(x[y < 10], y[y < 10], users[y < 10]) for x, y, users in splits]
+        splits = [(emnist.ink_high(x), y, users) for x, y, users in splits]
+    elif train[0].dtype == np.int16:
+        names = characters.VOCABULARY
+    arrays = [array for split in splits for array in split]
+    return assemble(str(folder), *arrays, class_names=names)

@@ -1,0 +1,141 @@
+"""Ways to deal examples out to clients. Each returns the rows of every client."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from tff_fedavg.config import DataConfig
+from tff_fedavg.data.population import ArrayPopulation, FederatedData
+from tflite_client.errors import FedAvgError
+
+_LOGGER = logging.getLogger(__name__)
+# RandomState, unlike Generator, promises the same numbers in every NumPy release.
+Random = np.random.RandomState
+
+
+def iid(labels: np.ndarray, clients: int, config: DataConfig, random: Random) -> list[np.ndarray]:
+    """Shuffled, in parts whose sizes differ by one at most."""
+    return np.array_split(random.permutation(len(labels)), clients)
+
+
+def shards(
+    labels: np.ndarray, clients: int, config: DataConfig, random: Random
+) -> list[np.ndarray]:
+    """The paper's pathological split: sort by label, cut into shards, deal a few to each client."""
+    count = clients * config.shards_per_client
+    if count > len(labels):
+        raise FedAvgError(f"{len(labels):,} examples cannot fill {count:,} shards.")
+    pieces = np.array_split(np.argsort(_single(labels), kind="stable"), count)
+    hands = random.permutation(count).reshape(clients, -1)
+    return [np.concatenate([pieces[index] for index in hand]) for hand in hands]
+
+
+def dirichlet(
+    labels: np.ndarray, clients: int, config: DataConfig, random: Random
+) -> list[np.ndarray]:
+    """Each class is divided in shares drawn from Dir(α). Sizes vary; no client is left empty."""
+    order = random.permutation(len(labels))
+    owners = np.empty(len(labels), np.int64)
+    owners[order[:clients]] = np.arange(clients)
+    rest = order[clients:]
+    rest = rest[np.argsort(_single(labels)[rest], kind="stable")]
+    alpha = config.dirichlet_alpha
+    for rows in np.split(rest, np.flatnonzero(np.diff(labels[rest])) + 1):
+        # Gamma(α) is Gamma(α + 1)·U^(1/α); its logarithm does not underflow for a tiny α.
+        logs = np.log(random.gamma(alpha + 1, size=clients))
+        logs += np.log1p(-random.random_sample(clients)) / alpha
+        sizes = _apportion(len(rows), np.exp(logs - logs.max()))
+        owners[rows] = np.repeat(np.arange(clients), sizes)
+    ends = np.cumsum(np.bincount(owners, minlength=clients))
+    return np.split(np.argsort(owners, kind="stable"), ends[:-1])
+
+
+def unbalanced(
+    labels: np.ndarray, clients: int, config: DataConfig, random: Random
+) -> list[np.ndarray]:
+    """IID examples, with log-normal client sizes of at least one."""
+    shares = random.lognormal(0, config.unbalanced_sigma, clients)
+    sizes = 1 + _apportion(len(labels) - clients, shares)
+    return np.split(random.permutation(len(labels)), np.cumsum(sizes)[:-1])
+
+
+PARTITIONERS: dict[str, Callable[[np.ndarray, int, DataConfig, Random], list[np.ndarray]]] = {
+    "iid": iid,
+    "shards": shards,
+    "dirichlet": dirichlet,
+    "unbalanced": unbalanced,
+}
+
+
+def _single(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim != 1:
+        raise FedAvgError("This partition needs one label an example; use iid or natural.")
+    return labels
+
+
+def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
+    """Whole numbers in proportion to the shares, which add up to the total."""
+    cumulative = np.cumsum(shares)
+    return np.diff(np.rint(total * cumulative / cumulative[-1]).astype(np.int64), prepend=0)
+
+
+def partition(data: FederatedData, config: DataConfig) -> FederatedData:
+    """Applies the config's partition. The result's config has the defaults filled in."""
+    name = config.partition or ("natural" if data.has_client_ids else "iid")
+    random = Random([config.seed, 1])
+    if name == "natural":
+        data = _natural(data, config.num_clients, random)
+    else:
+        pool = data.train.in_memory()
+        total = pool.num_examples
+        clients = config.num_clients or min(100, total, max(10, total // 200))
+        if clients > total:
+            raise FedAvgError(f"--num_clients={clients} is more than the {total:,} examples.")
+        parts = PARTITIONERS[name](pool.y[pool.rows], clients, config, random)
+        ids, sizes = [str(index) for index in range(clients)], [len(part) for part in parts]
+        train = ArrayPopulation(pool.x, pool.y, ids, sizes, pool.rows[np.concatenate(parts)])
+        data = dataclasses.replace(data, train=train, has_client_ids=True)
+    config = dataclasses.replace(config, partition=name, num_clients=len(data.train))
+    return dataclasses.replace(data, config=config)
+
+
+def _natural(data: FederatedData, clients: int | None, random: Random) -> FederatedData:
+    available = len(data.train)
+    if not data.has_client_ids:
+        raise FedAvgError(
+            "--partition=natural needs client ids, and this data has none. They come from a "
+            "`client` array, --client_column, or for MNIST the QMNIST label files in --data_dir."
+        )
+    if clients is None or clients == available:
+        return data
+    if clients > available:
+        raise FedAvgError(f"--num_clients={clients}, but the data has {available:,} clients.")
+    train = data.train.subset(sorted(random.permutation(available)[:clients].tolist()))
+    _LOGGER.warning(
+        "Training on %d of the %d clients, which leaves out %d examples.",
+        clients,
+        available,
+        data.train.num_examples - train.num_examples,
+    )
+    return dataclasses.replace(data, train=train)
+
+
+def hold_out(data: FederatedData, config: DataConfig) -> FederatedData:
+    """Moves a share of each client's examples to a test set. Every client keeps at least one."""
+    whole, random = data.train.in_memory(), Random([config.seed, 2])
+    # Rounding at random keeps the share right where clients are tiny.
+    held = (whole.sizes * config.test_fraction + random.random_sample(len(whole))).astype(np.int64)
+    held = np.minimum(held, np.maximum(whole.sizes - 1, 0))
+    owners = np.repeat(np.arange(len(whole)), whole.sizes)
+    shuffled = np.lexsort((random.random_sample(len(owners)), owners))
+    is_test = np.empty(len(owners), bool)
+    is_test[shuffled] = np.arange(len(owners)) - whole.starts[owners] < held[owners]
+    train, test = (
+        ArrayPopulation(whole.x, whole.y, whole.client_ids, sizes, whole.rows[chosen])
+        for sizes, chosen in ((whole.sizes - held, ~is_test), (held, is_test))
+    )
+    if test.num_examples:
+        _LOGGER.info("Holding out %d examples for testing (--test_fraction).", test.num_examples)
+    return dataclasses.replace(data, train=train, test=test)

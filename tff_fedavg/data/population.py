@@ -1,0 +1,143 @@
+"""Clients and their examples."""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from tff_fedavg.config import DataConfig
+from tflite_client.errors import FedAvgError
+from tflite_client.examples import DataSpec
+
+Examples = tuple[np.ndarray, np.ndarray]
+"""Features, as stored (see `as_features`), and int32 labels."""
+
+
+class Population(abc.ABC):
+    """Clients by number. Their ids and sizes are known without reading any example."""
+
+    def __init__(self, client_ids: Sequence[str], sizes: Sequence[int] | np.ndarray) -> None:
+        self.client_ids = client_ids
+        self.sizes = np.asarray(sizes, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.client_ids)
+
+    @property
+    def num_examples(self) -> int:
+        return int(self.sizes.sum())
+
+    @abc.abstractmethod
+    def examples(self, client: int) -> Examples:
+        """One client's examples. Several threads may call this at once."""
+
+    def labels(self, client: int) -> np.ndarray:
+        return self.examples(client)[1]
+
+    def in_memory(self) -> "ArrayPopulation":
+        clients = [self.examples(client) for client in range(len(self))]
+        return ArrayPopulation.of_clients(self.client_ids, clients)
+
+    def pooled(self) -> "ArrayPopulation":
+        """One client that holds everything."""
+        whole = self.in_memory()
+        return ArrayPopulation(whole.x, whole.y, ["all"], [whole.num_examples], whole.rows)
+
+    def subset(self, clients: Sequence[int]) -> "Population":
+        return _Subset(self, clients)
+
+    def _ids_and_sizes(self) -> "hashlib._Hash":
+        ids = "\0".join(self.client_ids).encode("utf-8", "surrogateescape")
+        return hashlib.sha256(ids + self.sizes.tobytes())
+
+    def fingerprint(self) -> str:
+        """Tells populations apart. Where examples are read lazily, it samples a few clients."""
+        digest = self._ids_and_sizes()
+        for client in range(0, len(self), max(len(self) // 4, 1)):
+            for array in self.examples(client):
+                digest.update(array.tobytes())
+        return digest.hexdigest()
+
+
+class ArrayPopulation(Population):
+    """Clients that share two arrays. `rows` lists the first client's rows, then the second's…"""
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        client_ids: Sequence[str],
+        sizes: Sequence[int] | np.ndarray,
+        rows: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(client_ids, sizes)
+        self.x, self.y = np.ascontiguousarray(x), np.ascontiguousarray(y, np.int32)
+        self.rows = np.arange(len(x)) if rows is None else rows
+        self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
+
+    @classmethod
+    def of_clients(cls, ids: Sequence[str], clients: Sequence[Examples]) -> "ArrayPopulation":
+        x, y = (np.concatenate(arrays) for arrays in zip(*clients, strict=True))
+        return cls(x, y, ids, [len(labels) for _, labels in clients])
+
+    @classmethod
+    def grouped(cls, x: np.ndarray, y: np.ndarray, owners: np.ndarray | None) -> "ArrayPopulation":
+        """One client for each distinct owner, in sorted order; without owners, one for all."""
+        if owners is None:
+            return cls(x, y, ["all"], [len(x)])
+        ids, codes, sizes = np.unique(owners, return_inverse=True, return_counts=True)
+        return cls(x, y, [str(name) for name in ids], sizes, np.argsort(codes, kind="stable"))
+
+    def rows_of(self, client: int) -> np.ndarray:
+        return self.rows[self.starts[client] : self.starts[client + 1]]
+
+    def examples(self, client: int) -> Examples:
+        rows = self.rows_of(client)
+        return self.x.take(rows, axis=0), self.y[rows]
+
+    def labels(self, client: int) -> np.ndarray:
+        return self.y[self.rows_of(client)]
+
+    def in_memory(self) -> "ArrayPopulation":
+        return self
+
+    def fingerprint(self) -> str:
+        digest = self._ids_and_sizes()
+        for array in (self.x, self.y, np.ascontiguousarray(self.rows, np.int64)):
+            digest.update(array.reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+
+class _Subset(Population):
+    def __init__(self, whole: Population, clients: Sequence[int]) -> None:
+        super().__init__([whole.client_ids[i] for i in clients], whole.sizes[list(clients)])
+        self._whole, self._clients = whole, clients
+
+    def examples(self, client: int) -> Examples:
+        return self._whole.examples(self._clients[client])
+
+
+@dataclasses.dataclass(frozen=True)
+class FederatedData:
+    """Training clients, and optionally test data, which may be split by client too."""
+
+    train: Population
+    test: Population | None
+    spec: DataSpec
+    has_client_ids: bool = True
+    """False for data that a reader has not divided: `train` is then a single client."""
+    config: DataConfig = dataclasses.field(default_factory=DataConfig)
+
+    def __post_init__(self) -> None:
+        if not self.train.num_examples:
+            raise FedAvgError("The data has no training examples.")
+        if self.test is not None and not self.test.num_examples:
+            object.__setattr__(self, "test", None)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        parts = [part.fingerprint() for part in (self.train, self.test) if part is not None]
+        return hashlib.sha256("".join(parts).encode()).hexdigest()

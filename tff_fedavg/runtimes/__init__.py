@@ -1,0 +1,1 @@
+"""Where a round runs. No runtime holds any of the algorithm."""

@@ -1,0 +1,59 @@
+"""Compiles the federated round to its MapReduce form, without starting TFF's executor."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tff_fedavg.algorithm.federated_round import FederatedRound
+from tff_fedavg.runtimes.compiled import CompiledRound
+from tff_fedavg.runtimes.interface import Arrays
+from tff_fedavg.runtimes.sessions import GraphRunner
+from tff_fedavg.tff_import import tff
+from tflite_client.errors import FedAvgError
+from tflite_client.export.graphs import GraphFunction
+
+
+def _no_grappler() -> tf.compat.v1.ConfigProto:
+    """Each piece is optimised when it is loaded, so TFF need not do it as well."""
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config
+
+
+def _tensor_names(binding: Any) -> list[str]:
+    if binding.HasField("tensor"):
+        return [binding.tensor.tensor_name]
+    return [name for element in binding.struct.element for name in _tensor_names(element)]
+
+
+def _to_graph(piece: Any) -> GraphFunction:
+    proto = tff.framework.serialize_computation(piece).tensorflow
+    return GraphFunction(
+        proto.graph_def.value,
+        tuple(_tensor_names(proto.parameter)),
+        tuple(_tensor_names(proto.result)),
+        proto.initialize_op,
+    )
+
+
+def compile_round(federated_round: FederatedRound) -> CompiledRound:
+    form = tff.backends.mapreduce.get_map_reduce_form_for_computation(
+        federated_round.next, _no_grappler()
+    )
+    if form.securely_aggregates_tensors:
+        raise FedAvgError("Aggregators that use federated_secure_sum need --runtime=tff.")
+    names = [field.name for field in dataclasses.fields(CompiledRound)]
+    return CompiledRound(*(_to_graph(getattr(form, name)) for name in names))
+
+
+def initial_state(federated_round: FederatedRound, weights: np.ndarray) -> Arrays:
+    slots = [np.full_like(weights, value) for value in federated_round.initial_slots]
+    initialize = _to_graph(
+        tff.backends.mapreduce.get_state_initialization_computation(
+            federated_round.initialize_aggregator, _no_grappler()
+        )
+    )
+    aggregator_state = GraphRunner(initialize)() if initialize.outputs else []
+    return [np.array(0, np.int32), weights, *slots, *aggregator_state]

@@ -1,0 +1,38 @@
+"""What every runtime takes and gives."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+Arrays = list[np.ndarray]
+"""A TFF value, flattened in the order of its type."""
+
+WEIGHTS = 1
+"""The weights' place in the server's state. The count of rounds done comes before them."""
+
+
+class RoundSums(NamedTuple):
+    """The second result of the federated round."""
+
+    clients: int
+    rejected: int
+    examples: int
+    loss: float
+    applied: bool
+
+
+def split_result(result: Arrays) -> tuple[Arrays, RoundSums]:
+    count = len(RoundSums._fields)
+    return result[:-count], RoundSums(*(np.asarray(value).item() for value in result[-count:]))
+
+
+class Runtime(Protocol):
+    description: str
+    """Says which devices do the work."""
+
+    def run_round(
+        self, state: Arrays, round_number: int, cohort: Sequence[int]
+    ) -> tuple[Arrays, RoundSums]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,34 @@
+"""The `local` runtime on the CPU: a client per core, and updates added up as they come."""
+
+from collections.abc import Sequence
+
+from tff_fedavg.runtimes.compiled import CompiledRound, Pieces
+from tff_fedavg.runtimes.feed import ClientFeed
+from tff_fedavg.runtimes.interface import Arrays, RoundSums
+from tff_fedavg.runtimes.threads import OrderedPool
+
+
+class LocalRuntime:
+    def __init__(
+        self, compiled: CompiledRound, feed: ClientFeed, cores: int, cohort_size: int
+    ) -> None:
+        self.description = f"the CPU ({cores} core{'s' * (cores > 1)})"
+        self._feed = feed
+        # Where there are more cores than clients, each client gets several.
+        workers = min(cores, cohort_size)
+        self._pieces = Pieces(compiled, work_threads=cores // workers)
+        self._pieces.load("work")
+        self._pool = OrderedPool(workers)
+
+    def run_round(
+        self, state: Arrays, round_number: int, cohort: Sequence[int]
+    ) -> tuple[Arrays, RoundSums]:
+        message = self._pieces.prepare(state)
+        updates = self._pool.map(
+            lambda client: self._pieces.work(self._feed.inputs(round_number, client), message),
+            cohort,
+        )
+        return self._pieces.finish(state, self._pieces.accumulate(updates))
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,45 @@
+"""Runs a graph in this process, on the thread that calls it."""
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
+
+from tflite_client.errors import FedAvgError
+from tflite_client.export.graphs import GraphFunction
+
+
+class GraphRunner:
+    """Many threads may call it at once. It uses `threads` cores for each call."""
+
+    def __init__(self, function: GraphFunction, threads: int = 1) -> None:
+        graph = tf.Graph()
+        with graph.as_default():
+            constants = {name: tf.constant(value) for name, value in function.constants.items()}
+            tf.graph_util.import_graph_def(function.graph_def(), constants, name="")
+            # A session cannot fetch a tensor that it was fed, or the same tensor twice.
+            outputs = [tf.identity(graph.get_tensor_by_name(name)) for name in function.outputs]
+        config = config_pb2.ConfigProto(
+            intra_op_parallelism_threads=threads,
+            inter_op_parallelism_threads=-1,  # No hand-over to a pool between small operations.
+            device_count={"CPU": 1, "GPU": 0},
+            allow_soft_placement=True,
+        )
+        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._initializer = function.initializer
+        self._feeds = function.inputs
+        self._call = self._session._make_callable_from_options(
+            config_pb2.CallableOptions(
+                feed=function.inputs, fetch=[tensor.name for tensor in outputs]
+            )
+        )
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        try:
+            if self._initializer:
+                self._session.run(self._initializer, dict(zip(self._feeds, inputs, strict=True)))
+            return self._call(*map(np.asarray, inputs))
+        except tf.errors.InvalidArgumentError as error:
+            reason = " ".join(error.message.split())
+            raise FedAvgError(f"The model cannot take this data: {reason}") from error
+        except tf.errors.ResourceExhaustedError as error:
+            raise FedAvgError("Out of memory. Lower --batch_size or --workers.") from error

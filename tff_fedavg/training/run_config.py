@@ -1,0 +1,85 @@
+"""config.json: what a run was started with, and whether new settings may resume it."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from tff_fedavg import config as settings
+from tff_fedavg.data.population import FederatedData
+from tflite_client.errors import FedAvgError, reading
+
+FORMAT_VERSION = 1
+FILE_NAME = "config.json"
+_SECTIONS = {"train": settings.TrainConfig, "data": settings.DataConfig}
+
+
+def describe(
+    config: settings.TrainConfig, data: FederatedData, model: dict[str, Any], aggregator: Any
+) -> dict[str, Any]:
+    record = {
+        "format_version": FORMAT_VERSION,
+        "train": settings.to_json(config),
+        "data": settings.to_json(data.config),
+        "data_fingerprint": data.fingerprint,
+        "data_spec": dataclasses.asdict(data.spec),
+        "model": model,
+        "aggregator": aggregator and type(aggregator).__name__,
+    }
+    return dict(json.loads(json.dumps(record)))
+
+
+def read(folder: Path) -> dict[str, Any]:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise FedAvgError(f"{folder} is not a run's folder: it has no {FILE_NAME}.")
+    with reading(path, "a run's settings"):
+        record = dict(json.loads(path.read_bytes()))
+        if record["format_version"] > FORMAT_VERSION:
+            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+        _fixed(record)  # Fails here, with the file's name, if a part is missing.
+    return record
+
+
+def _fixed(record: dict[str, Any]) -> dict[str, Any]:
+    """All that must stay the same. A setting that the record predates had its default."""
+    fixed = {}
+    for section, config_class in _SECTIONS.items():
+        for field in dataclasses.fields(config_class):
+            if not field.metadata["may_change"]:
+                fixed[section, field.name] = record[section].get(field.name, field.default)
+    return {
+        "settings": fixed,
+        "the model": record["model"]["fingerprint"],
+        "the data": (record["data_fingerprint"], record["data_spec"]["num_classes"]),
+        "the aggregator": record["aggregator"],
+    }
+
+
+def short_hash(record: dict[str, Any]) -> str:
+    """The same for any two commands of which one can resume the other."""
+    defaults = {
+        (section, field.name): field.default
+        for section, config_class in _SECTIONS.items()
+        for field in dataclasses.fields(config_class)
+    }
+    fixed = _fixed(record)
+    # Leaving defaults out keeps the name stable when a release adds a setting.
+    fixed["settings"] = sorted((k, v) for k, v in fixed["settings"].items() if v != defaults[k])
+    return hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:8]
+
+
+def check_resumable(folder: Path, record: dict[str, Any]) -> None:
+    old, new = _fixed(read(folder)), _fixed(record)
+    old_settings, new_settings = old.pop("settings"), new.pop("settings")
+    differences = {
+        f"--{key[1]} was {old_settings[key]} and is now {value}"
+        for key, value in new_settings.items()
+        if value != old_settings[key]
+    } or {f"{part} differs" for part in old if old[part] != new[part]}
+    if differences:
+        raise FedAvgError(
+            f"{folder} holds a run with other settings: {'; '.join(sorted(differences))}. "
+            "Use the same settings to resume it, or another --output_dir."
+        )

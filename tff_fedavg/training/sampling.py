@@ -1,0 +1,54 @@
+"""Which clients take part in a round, as a function of (seed, round)."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tff_fedavg.config import TrainConfig
+from tflite_client.randomness import derive_key
+
+_ROUNDING = 1e-9  # 0.29 × 100 is 28.99… in floating point.
+
+
+class Cohort(NamedTuple):
+    reporting: list[int]
+    """The clients whose updates count, largest first so that no core is left with a long tail."""
+    selected: int
+    dropped: int
+
+
+def cohort_size(client_fraction: float, num_clients: int) -> int:
+    """m = max(C·K, 1)."""
+    return max(math.floor(client_fraction * num_clients + _ROUNDING), 1)
+
+
+def _shuffled(count: int, generator: random.Random) -> Iterator[int]:
+    """A lazy Fisher-Yates shuffle, whose cost depends on how much of it is read."""
+    moved: dict[int, int] = {}
+    for position in range(count):
+        # Of Python's methods only random() is promised to stay the same.
+        other = position + int(generator.random() * (count - position))
+        yield moved.get(other, other)
+        moved[other] = moved.pop(position, position)
+
+
+def sample_cohort(config: TrainConfig, sizes: np.ndarray, round_number: int) -> Cohort:
+    generator = random.Random(derive_key(config.seed, round_number))
+    num_clients = len(sizes)
+
+    def is_online(client: int) -> bool:
+        if config.rounds_per_day:  # Clients lie in order around the globe, online in their night.
+            local_time = ((round_number - 1) / config.rounds_per_day - client / num_clients) % 1
+            return local_time < config.availability
+        return config.availability == 1 or generator.random() < config.availability
+
+    goal = cohort_size(config.client_fraction, num_clients)
+    wanted = math.ceil(goal * config.over_selection - _ROUNDING)
+    selected = list(itertools.islice(filter(is_online, _shuffled(num_clients, generator)), wanted))
+    survivors = [client for client in selected if generator.random() >= config.client_dropout]
+    reporting = sorted(survivors[:goal], key=lambda client: (-sizes[client], client))
+    return Cohort(reporting, len(selected), len(selected) - len(survivors))

@@ -1,0 +1,32 @@
+"""The error that users can act on, shared by the simulator and the device client."""
+
+import contextlib
+from collections.abc import Iterator
+from os import PathLike
+
+
+class FedAvgError(Exception):
+    """Bad input or a failing resource. The message names the cause; no traceback is needed."""
+
+
+class DivergedError(FedAvgError):
+    """Training produced NaN or infinity."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, to quote in one of ours."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0][:300] if lines else type(error).__name__
+
+
+@contextlib.contextmanager
+def reading(path: str | PathLike[str], kind: str) -> Iterator[None]:
+    """Names the file when a parser fails on it. Parsers raise all sorts on damaged input."""
+    try:
+        yield
+    except FedAvgError:
+        raise
+    except Exception as error:
+        raise FedAvgError(f"Cannot read {path} as {kind}: {first_line(error)}") from error

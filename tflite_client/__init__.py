@@ -1,0 +1,7 @@
+"""ClientUpdate on a device, with NumPy and LiteRT alone. See docs/on-device.md."""
+
+from tflite_client.bundle import Bundle
+from tflite_client.errors import FedAvgError
+from tflite_client.trainer import ClientResult, Trainer, client_update
+
+__all__ = ["Bundle", "ClientResult", "FedAvgError", "Trainer", "client_update"]

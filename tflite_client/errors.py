@@ -17,6 +17,8 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, to quote in one of ours."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return lines[0][:300] if lines else type(error).__name__
 

@@ -1,4 +1,4 @@
-"""Downloads that fail within seconds, and never leave a broken file where a whole one is expected."""
+"""Downloads that fail within seconds, and never leave a broken file in the cache."""
 
 import logging
 import lzma

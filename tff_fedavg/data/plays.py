@@ -1,4 +1,4 @@
-"""A folder of plays as plain text, split as the paper does: one client for each role in each play."""
+"""Plays as plain text, split as the paper does: one client for each role in each play."""
 
 import collections
 import logging

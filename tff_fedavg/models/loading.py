@@ -54,17 +54,17 @@ def build_model(source: ModelSource, spec: DataSpec) -> tf.keras.Model:
     if name.endswith(".py"):
         raise FedAvgError(f"Name the function too: --model={name}:FUNCTION.")
     if is_saved_model(name):
-        return load_saved_model(Path(name))
+        return load_saved_model(name)
     raise FedAvgError(
         f"--model={name} is not one of {', '.join(MODELS)}, a saved Keras model, "
         "or FILE.py:FUNCTION."
     )
 
 
-def load_saved_model(path: Path, *, trusted: bool = True) -> tf.keras.Model:
+def load_saved_model(path: str | os.PathLike[str], *, trusted: bool = True) -> tf.keras.Model:
     """Loads a Keras 2 file. A `trusted` one may hold Lambda layers, whose code then runs."""
     with reading(path, "a Keras 2 model (one with custom layers needs FILE.py:FUNCTION)"):
-        version = _keras_version(path)
+        version = _keras_version(Path(path))
         if not version.startswith(("1.", "2.")):
             raise FedAvgError(f"{path} was saved by Keras {version}. {KERAS_3_REMEDY}")
         return tf.keras.models.load_model(os.fspath(path), compile=False, safe_mode=not trusted)

@@ -68,6 +68,7 @@ def train(
         raise FedAvgError("--target_accuracy needs test data, and this dataset has none.")
     with seeded(config.seed):
         pure_model = PureModel(build_model(model, data.spec), data.spec)
+    _check_tokens(pure_model, data)
     record = run_config.describe(config, data, identity.describe(model, pure_model), aggregator)
     path = _default_folder(record) if output_dir is None else Path(output_dir)
     feed = simulation.make_feed(data.train, config)
@@ -99,6 +100,14 @@ def train(
         folder.write_results(pure_model, summary, config.target_accuracy)
     fields = {name: summary[name] for name in summary if name != "format_version"}
     return RunResult(path, pure_model.keras_model, folder.latest.history, **fields)
+
+
+def _check_tokens(model: PureModel, data: FederatedData) -> None:
+    first = next(
+        layer for layer in model.layers if layer._trainable_weights or layer._non_trainable_weights
+    )
+    if isinstance(first, tf.keras.layers.Embedding) and data.train.examples(0)[0].dtype == np.uint8:
+        raise FedAvgError("uint8 features are divided by 255, so save token ids as int32.")
 
 
 def _default_folder(record: dict[str, Any]) -> Path:

@@ -31,12 +31,19 @@ class Forward(NamedTuple):
     """The weights after the call, in which moving statistics have moved."""
 
 
+def keras_reason(error: Exception) -> str:
+    """Keras's message on one line. It names the layer, and ends in a dump of its arguments."""
+    return " ".join(str(error).split("Call arguments")[0].split())[:600]
+
+
 def require_keras_2(model: Any) -> None:
     if isinstance(model, tf.keras.Model):
         return
-    if any(base.__module__.startswith(("keras", "tf_keras")) for base in type(model).__mro__[:-1]):
-        if not isinstance(model, tf.keras.layers.Layer):
-            raise FedAvgError(f"This model is from Keras 3 or another Keras. {KERAS_3_REMEDY}")
+    from_keras = any(
+        base.__module__.startswith(("keras", "tf_keras")) for base in type(model).mro()
+    )
+    if from_keras and not isinstance(model, tf.keras.layers.Layer):
+        raise FedAvgError(f"This model is from Keras 3 or another Keras. {KERAS_3_REMEDY}")
     raise FedAvgError(f"Expected a tf.keras.Model, but got {type(model).__name__}.")
 
 
@@ -73,6 +80,12 @@ class PureModel:
     def set_weights(self, flat: np.ndarray) -> None:
         self.keras_model.set_weights(self.layout.unflatten(flat))
 
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The Keras model's own outputs, with its own variables."""
+        with tf.device("CPU"):
+            inputs = tf.reshape(x, [-1, *self._call_shape])
+            return self.keras_model(inputs, training=False).numpy()
+
     def __call__(
         self,
         weights: Sequence[tf.Tensor],
@@ -85,7 +98,7 @@ class PureModel:
         """Adds a forward pass to the graph. With a `mask`, all shapes must be static."""
         with contextlib.ExitStack() as stack:
             values = stack.enter_context(variables.substituted(self.variables, weights))
-            stack.enter_context(self._traceable(unroll=mask is not None))
+            stack.enter_context(self._traceable(plain_ops=mask is not None))
             stack.enter_context(hashed_random_ops(noise or Noise(0, 0)))
             if mask is not None:
                 stack.enter_context(masking.masked_rows(self.layers, mask))
@@ -95,17 +108,21 @@ class PureModel:
         return Forward(self._logits(outputs), tf.add_n(losses) if losses else None, values)
 
     @contextlib.contextmanager
-    def _traceable(self, unroll: bool) -> Iterator[None]:
-        """Steers Keras away from cached graphs, device-specific kernels and generator state."""
+    def _traceable(self, plain_ops: bool) -> Iterator[None]:
+        """Steers Keras away from cached graphs, device-specific kernels and generator state.
+
+        `plain_ops` also avoids loops and fused normalisation, which TFLite cannot differentiate.
+        """
         with contextlib.ExitStack() as stack:
             stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
             tf.config.run_functions_eagerly(True)
             stack.enter_context(ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED))
             for layer in self.layers:
                 if isinstance(layer, tf.keras.layers.RNN):
-                    stack.enter_context(
-                        override(layer, _could_use_gpu_kernel=False, unroll=unroll or layer.unroll)
-                    )
+                    unroll = plain_ops or layer.unroll
+                    stack.enter_context(override(layer, _could_use_gpu_kernel=False, unroll=unroll))
+                if plain_ops and isinstance(layer, tf.keras.layers.LayerNormalization):
+                    stack.enter_context(override(layer, _fused=False))
                 if generator := getattr(layer, "_random_generator", None):
                     stack.enter_context(
                         override(
@@ -148,9 +165,8 @@ class PureModel:
         try:
             outputs = self.keras_model(tf.constant(x), training=False)
         except Exception as error:
-            reason = " ".join(str(error).split("Call arguments")[0].split())
             raise FedAvgError(
-                f"The model fails on inputs of shape {self._call_shape}: {reason}"
+                f"The model fails on inputs of shape {self._call_shape}: {keras_reason(error)}"
             ) from error
         if not tf.is_tensor(outputs) or outputs.shape.rank < 2:
             raise FedAvgError("The model must return one tensor of class scores.")
@@ -187,12 +203,17 @@ class PureModel:
             return [result.logits]
 
         shapes = [(None, *self.spec.input_shape), *self.layout.shapes]
-        concrete = graphs.trace(forward, [tf.TensorSpec(shape) for shape in shapes])
+        try:
+            concrete = graphs.trace(forward, [tf.TensorSpec(shape) for shape in shapes])
+        except Exception as error:
+            raise FedAvgError(
+                f"The model cannot be traced for training: {keras_reason(error)} If it came from a "
+                "SavedModel with custom layers, give it as FILE.py:FUNCTION instead."
+            ) from error
         for node in graphs.all_nodes(concrete.graph.as_graph_def()):
             definition = op_def_registry.get(node.op)
             if definition and definition.is_stateful and node.op not in _HARMLESS_STATEFUL_OPS:
                 raise FedAvgError(
                     f"'{node.name}' uses {node.op}, which keeps state outside the model's weights "
-                    "or runs Python, so clients cannot repeat it. If the model came from a "
-                    "SavedModel with custom layers, give it as FILE.py:FUNCTION instead."
+                    "or runs Python, so clients cannot repeat it."
                 )

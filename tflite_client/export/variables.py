@@ -20,6 +20,7 @@ def _stand_in(variable: tf.Variable, values: list[tf.Tensor], index: int) -> dic
         return read()
 
     return {
+        "_handle": values[index],  # Embedding places its lookup beside the handle.
         "_read_variable_op": read,
         "sparse_read": lambda indices, name=None: tf.gather(read(), indices),
         "gather_nd": lambda indices, name=None: tf.gather_nd(read(), indices),

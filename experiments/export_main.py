@@ -1,0 +1,76 @@
+"""Writes a trainable TFLite bundle from a run or a Keras model, and checks it against Keras."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+import tff_fedavg as fedavg
+
+from . import config_flags
+from .binary import say
+
+if TYPE_CHECKING:
+    from tflite_client.export import ExportReport
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("run_dir", None, "The run to export. Or give --model alone.", values)
+    flags.DEFINE_string("output_dir", None, "The bundle's folder. Required.", values)
+    flags.DEFINE(
+        config_flags.BatchSizeParser(),
+        "batch_size",
+        None,
+        "Default: the run's B, or 10. For inf, the device adds up chunks of 32.",
+        values,
+    )
+    config_flags.define_model(values, default=None)
+    flags.DEFINE_list("input_shape", None, "One example's shape, such as 28,28,1.", values)
+    flags.DEFINE_integer("num_classes", None, "Goes with --input_shape.", 2, flag_values=values)
+    config_flags.define(values, fedavg.DataConfig)
+
+
+def _export_model(values: flags.FlagValues, batch_size: int) -> "ExportReport":
+    """Shapes come from the flags, or from a saved model itself, or else from the dataset."""
+    from tff_fedavg.models import loading
+    from tflite_client.examples import DataSpec
+    from tflite_client.export import export_bundle
+
+    data_config = config_flags.read(values, fedavg.DataConfig)
+    if values.input_shape or values.num_classes:
+        sizes = [int(size) if size.isdecimal() else 0 for size in values.input_shape or ()]
+        if not (sizes and all(sizes) and values.num_classes):
+            raise fedavg.FedAvgError("Give both --input_shape, such as 28,28,1, and --num_classes.")
+        spec = DataSpec(tuple(sizes), values.num_classes)
+    elif loading.is_saved_model(values.model) and not values["dataset"].present:
+        return export_bundle(loading.load_saved_model(values.model), values.output_dir, batch_size)
+    else:
+        spec = fedavg.load_data(data_config).spec
+    with loading.seeded(data_config.seed):
+        model = loading.build_model(values.model, spec)
+    if values.input_shape and getattr(model, "outputs", None):
+        spec = DataSpec(spec.input_shape, spec.num_classes, tuple(model.outputs[0].shape[1:-1]))
+    return export_bundle(model, values.output_dir, batch_size, spec)
+
+
+def main(values: flags.FlagValues) -> None:
+    if not values.output_dir or not (values.run_dir or values.model):
+        raise fedavg.FedAvgError("Give --output_dir, and --run_dir or --model.")
+    from tff_fedavg.training.exporting import CHUNK_SIZE
+
+    batch_size = CHUNK_SIZE if values.batch_size == math.inf else values.batch_size
+    if values.run_dir:
+        report = fedavg.export_run(values.run_dir, values.output_dir, batch_size, values.model)
+    else:
+        report = _export_model(values, 10 if batch_size is None else batch_size)
+    bundle = report.bundle
+    say(
+        f"Wrote {bundle.model_path}: {report.size_bytes:,} bytes, {bundle.num_weights:,} weights, "
+        f"batches of {bundle.batch_size}."
+    )
+    say(textwrap.fill(f"Operators, all builtin: {', '.join(report.operators)}", 100))
+    say(
+        f"Largest difference from Keras: {report.inference_difference:.1e} in inference, "
+        f"{report.training_difference:.1e} in a training step."
+    )

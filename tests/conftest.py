@@ -1,0 +1,40 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import tflite_client.export  # noqa: F401  Configures TensorFlow before any test imports it.
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("TFF_FEDAVG_DATA", ROOT.parent / "shared" / "data"))
+    if not (folder / "mnist").is_dir():
+        pytest.skip("no real data: set TFF_FEDAVG_DATA (see docs/development.md)")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def mnist(real_data):
+    """All training images and labels."""
+    from tff_fedavg.data.mnist import read_idx_folder
+
+    return read_idx_folder(real_data / "mnist", by_writer=False).train.examples(0)
+
+
+@pytest.fixture(scope="session")
+def device_python(tmp_path_factory):
+    """A Python with the device client installed as the README says, and so without TensorFlow."""
+    folder = tmp_path_factory.mktemp("device")
+    shutil.copytree(
+        ROOT / "tflite_client", folder / "source", ignore=shutil.ignore_patterns("android")
+    )
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    python = folder / "venv" / "bin" / "python"
+    install = [python, "-m", "pip", "install", "-q", "--no-compile", folder / "source"]
+    subprocess.run([*install, "--constraint", ROOT / "requirements.txt"], check=True, timeout=300)
+    return python

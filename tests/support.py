@@ -1,0 +1,85 @@
+"""Small data, small models, and the real command."""
+
+import csv
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import tff_fedavg as fedavg
+
+ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("tff-fedavg"))
+SIZES = (1, 4, 7, 13, 22)
+
+
+def blobs(sizes=SIZES, seed=0):
+    """Arrays for `from_arrays`: three classes in five dimensions, on clients of these sizes."""
+    random = np.random.default_rng(seed)
+    y = random.integers(0, 3, sum(sizes) + 30)
+    x = (random.normal(size=(len(y), 5)) + 2 * np.eye(3, 5)[y]).astype(np.float32)
+    client = np.repeat([f"c{index:03}" for index in range(len(sizes))], sizes)
+    return {"x": x[30:], "y": y[30:], "client": client, "x_test": x[:30], "y_test": y[:30]}
+
+
+def small_mlp(input_shape=(5,), num_classes=3):
+    import tensorflow as tf
+
+    layers = tf.keras.layers
+    return tf.keras.Sequential(
+        [layers.Input(input_shape), layers.Dense(6, "relu"), layers.Dense(num_classes)]
+    )
+
+
+def train(data, model, folder, aggregator=None, **settings):
+    """Trains on every client in every round, unless told otherwise."""
+    config = fedavg.TrainConfig(**{"client_fraction": 1.0, "rounds": 1, **settings})
+    return fedavg.train(data, model, config, folder, aggregator=aggregator)
+
+
+def flat(weights):
+    return np.concatenate([np.ravel(tensor) for tensor in weights])
+
+
+def saved_weights(folder):
+    with np.load(Path(folder) / "weights.npz") as file:
+        return flat([file[f"arr_{index}"] for index in range(len(file.files))])
+
+
+def csv_rows(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def run(*arguments, timeout=180, **options):
+    """Output goes to files, which no stray process can hold open as it could a pipe."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        done = subprocess.run(
+            list(map(str, arguments)), stdout=out, stderr=err, timeout=timeout, **options
+        )
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(arguments, done.returncode, out.read(), err.read())
+
+
+def cli(*arguments, **options):
+    return run(COMMAND, *arguments, **options)
+
+
+def assert_refused(result, *words):
+    assert result.returncode == 2, result.stderr
+    assert "Traceback" not in result.stderr
+    assert result.stderr.count("error: ") == 1, result.stderr
+    for word in words:
+        assert word in result.stderr
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value

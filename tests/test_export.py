@@ -1,0 +1,196 @@
+"""Exported models, trained where there is no TensorFlow, against the simulator's ClientUpdate."""
+
+import json
+import math
+import shutil
+
+import layer_models
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from support import flat, run
+
+import tff_fedavg as fedavg
+from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.data.population import ArrayPopulation
+from tff_fedavg.models import paper
+from tff_fedavg.models.loading import seeded
+from tff_fedavg.runtimes.feed import ClientFeed
+from tflite_client import Trainer
+from tflite_client.export import export_bundle, lowering
+from tflite_client.export.bundling import spec_of
+from tflite_client.export.pure_model import PureModel
+
+L = tf.keras.layers
+ON_DEVICE = """
+import importlib.util, json, sys
+import numpy as np
+from tflite_client import Trainer
+assert importlib.util.find_spec("tensorflow") is None
+folder, cases = sys.argv[1], json.loads(sys.argv[2])
+trainer, data = Trainer(folder), np.load(folder + "/data.npz")
+start, results = trainer.get_weights(), []
+for size, epochs, batch_size, mu in cases:
+    examples = data["x"][:size], data["y"][:size]
+    result = trainer.client_update(
+        start, examples, epochs, batch_size, 0.1, 3, round_number=2, client_id="é", proximal_mu=mu
+    )
+    results.append([*result.weights, result.loss, trainer.evaluate(examples)[1]])
+np.save(folder + "/results.npy", results)
+"""
+
+
+def on_device(python, folder, x, y, cases):
+    """For each (examples, E, B, mu): the weights, the loss and the accuracy."""
+    np.savez(folder / "data.npz", x=x, y=y)
+    result = run(python, "-I", "-c", ON_DEVICE, folder, json.dumps(cases))
+    assert result.returncode == 0, result.stderr
+    return [(row[:-2], *row[-2:]) for row in np.load(folder / "results.npy")]
+
+
+def in_simulator(keras_model, x, y, size, epochs, batch_size, mu):
+    model = PureModel(keras_model, spec_of(keras_model))
+    feed = ClientFeed(ArrayPopulation(x[:size], y[:size], ["é"], [size]), 3, epochs)
+    update = ClientUpdate(model, None if batch_size == math.inf else batch_size, mu)
+    inputs = [model.get_weights(), np.float32(0.1), *feed.inputs(2, 0)]
+    delta, _, loss = tf.function(update, autograph=False)(*map(tf.constant, inputs))
+    return inputs[0] + delta.numpy(), loss.numpy()
+
+
+def assert_device_matches(python, folder, model, x, y, cases, tolerance):
+    for case, (weights, loss, _) in zip(cases, on_device(python, folder, x, y, cases), strict=True):
+        expected, expected_loss = in_simulator(model, x, y, *case)
+        assert np.abs(expected - flat(model.get_weights())).max() > 1e-3
+        assert_allclose(weights, expected, rtol=0, atol=tolerance, err_msg=str(case))
+        assert loss == pytest.approx(expected_loss, 1e-4)
+
+
+@pytest.mark.parametrize("name", layer_models.MODELS)
+def test_each_kind_of_layer_trains_as_in_the_simulator(name, device_python, tmp_path):
+    with seeded(0):
+        model = layer_models.MODELS[name]()
+    report = export_bundle(model, tmp_path, 4)
+    assert not [operator for operator in report.operators if not operator.isupper()]
+    cases = [(3, 1, 4, 0)]
+    if name in ("dropout", "regularisers"):
+        cases += [(7, 2, 4, 0), (9, 2, math.inf, 0)]
+    x, y = layer_models.examples(model, 9)
+    assert_device_matches(device_python, tmp_path, model, x, y, cases, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["2nn", "cnn", "cnn_valid"])
+def test_the_mnist_models_train_on_a_device(name, mnist, device_python, tmp_path):
+    with seeded(0):
+        model = paper.MODELS[name]((28, 28, 1), 10)
+    report = export_bundle(model, tmp_path, 10)
+    assert report.size_bytes <= 1.1 * 4 * model.count_params() + 100_000
+    x, y = mnist[0][:600], mnist[1][:600]
+    assert_device_matches(device_python, tmp_path, model, x, y, [(10, 1, 10, 0)], 1e-6)
+    ((_, _, accuracy),) = on_device(device_python, tmp_path, x, y, [(600, 2, 10, 0)])
+    assert accuracy > 0.75
+    if name == "2nn":
+        cases = [(size, 1, 10, 0) for size in (1, 9, 10, 11, 600)]
+        cases += [(600, 2, math.inf, 0), (33, 2, 4, 0), (60, 1, 25, 0), (30, 2, 10, 0.5)]
+        assert_device_matches(device_python, tmp_path, model, x, y, cases, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "classes"), [("cifar_cnn", (32, 32, 3), 10), ("char_lstm", (6,), 100)]
+)
+def test_the_other_two_models_export(name, shape, classes, device_python, tmp_path):
+    with seeded(0):
+        model = paper.MODELS[name](shape, classes)
+    export_bundle(model, tmp_path, 4)
+    random = np.random.default_rng(0)
+    x, y = (
+        random.integers(0, 100, (3, *shape)),
+        random.integers(0, 10, (3, *model.output_shape[1:-1])),
+    )
+    if name == "cifar_cnn":
+        x = x.astype(np.uint8)
+    else:
+        y[0, 2:] = -1
+    assert_device_matches(device_python, tmp_path, model, x, y, [(3, 1, 4, 0)], 1e-6)
+
+
+def test_an_unsupported_layer_is_refused_by_name(tmp_path):
+    model = layer_models.vector(L.Lambda(tf.math.lgamma, name="my_gamma"))
+    with pytest.raises(fedavg.FedAvgError, match=r"'my_gamma' \(Lambda\) needs .*Lgamma"):
+        export_bundle(model, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_self_check_catches_a_wrong_gradient(tmp_path, monkeypatch):
+    monkeypatch.setitem(lowering.RULES, "ReluGrad", lambda op, g, x: g * 1.0)
+    with pytest.raises(fedavg.FedAvgError, match="training step .* differs"):
+        export_bundle(layer_models.vector(L.ReLU()), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_layer_that_would_see_the_padding_is_refused(tmp_path):
+    model = layer_models.vector(L.Lambda(lambda x: x - tf.reduce_mean(x, 0)))
+    with pytest.raises(fedavg.FedAvgError, match="mix the examples"):
+        export_bundle(model, tmp_path, 4)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    model = layer_models.vector(L.BatchNormalization())
+    return export_bundle(model, tmp_path_factory.mktemp("bundle"), 4).bundle.folder, model
+
+
+def test_weights_cross_bit_for_bit_and_inference_is_keras(exported):
+    folder, model = exported
+    trainer = Trainer(folder)
+    x, y = layer_models.examples(model, 11)
+    logits = model(x).numpy()
+    assert_allclose(trainer.infer(x), logits, atol=1e-5)
+    loss = tf.keras.losses.sparse_categorical_crossentropy(y, logits, from_logits=True)
+    assert trainer.evaluate((x, y)) == pytest.approx(
+        (np.mean(loss), np.mean(logits.argmax(1) == y)), 1e-5
+    )
+    odd = np.random.default_rng(0).bytes(4 * model.count_params())
+    trainer.set_weights(np.frombuffer(odd, np.float32))
+    assert trainer.get_weights().tobytes() == odd
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model, manifest: model.__delitem__(slice(-9, None)), "truncated or altered"),
+        (lambda model, manifest: model.__setitem__(999, model[999] ^ 1), "truncated or altered"),
+        (lambda model, manifest: manifest.update(format_version=2), "format version 2"),
+        (lambda model, manifest: manifest.update(batch_size=5), "altered"),
+        (lambda model, manifest: manifest["tensors"].pop(), "altered"),
+        (lambda model, manifest: manifest.pop("sha256"), "lacks 'sha256'"),
+    ],
+)
+def test_a_damaged_bundle_is_refused(exported, tmp_path, change, message):
+    folder = shutil.copytree(exported[0], tmp_path / "bundle")
+    model = bytearray((folder / "model.tflite").read_bytes())
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(model, manifest)
+    (folder / "model.tflite").write_bytes(model)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(fedavg.FedAvgError, match=message):
+        Trainer(folder)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "batch_size", "message"),
+    [
+        (np.ones((2, 6)), [0, 1], 4, r"shape \(6,\)"),
+        (np.ones((2, 5)), [0, 3], 4, "label 3; labels run from 0 to 2"),
+        (np.ones((2, 5)), [0, -1], 4, "label -1"),
+        (np.ones((2, 5)), [0], 4, "2 examples"),
+        (np.full((2, 5), np.nan), [0, 1], 4, "NaN"),
+        (np.ones((9, 5)), [0] * 9, math.inf, "Batch normalisation"),
+    ],
+)
+def test_bad_data_is_refused_before_training(exported, x, y, batch_size, message):
+    trainer = Trainer(exported[0])
+    before = trainer.get_weights()
+    with pytest.raises(fedavg.FedAvgError, match=message):
+        trainer.client_update(None, (x, y), 1, batch_size, 0.1)
+    assert (trainer.get_weights() == before).all()

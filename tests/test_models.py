@@ -1,0 +1,214 @@
+"""The paper's models, and users' own, against Keras's own training."""
+
+import json
+import zipfile
+
+import layer_models
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from support import blobs, flat, small_mlp, train
+
+import tff_fedavg as fedavg
+from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.models.image_layers import CifarInput
+from tff_fedavg.models.loading import build_model
+from tflite_client.examples import DataSpec
+from tflite_client.export import graphs, sgd
+from tflite_client.export.bundling import spec_of
+from tflite_client.export.noise import Noise, hashed_random_ops
+from tflite_client.export.pure_model import PureModel
+
+L = tf.keras.layers
+SPEC = DataSpec((5,), 3)
+
+
+def keras_step(model, x, y, from_logits=True):
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits, ignore_class=-1)
+    model.compile(tf.keras.optimizers.legacy.SGD(0.1), loss, run_eagerly=True)
+    value = model.train_on_batch(x, y)
+    return flat(model.get_weights()), value
+
+
+def our_step(keras_model, x, y, spec=None, chunk_size=None):
+    model = PureModel(keras_model, spec or spec_of(keras_model))
+    inputs = [model.get_weights(), np.float32(0.1), x, y, np.arange(len(y), dtype="i4")[None], 0]
+    delta, _, loss = tf.function(ClientUpdate(model, None, chunk_size=chunk_size), autograph=False)(
+        *map(tf.constant, inputs)
+    )
+    return inputs[0] + delta.numpy(), loss.numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "classes", "count"),
+    [
+        ("2nn", (28, 28, 1), 10, 199_210),
+        ("cnn", (28, 28, 1), 10, 1_663_370),
+        ("cnn", (784,), 10, 1_663_370),
+        ("cnn_valid", (28, 28), 10, 1_237_386),
+        ("cifar_cnn", (32, 32, 3), 10, 1_068_298),
+        ("char_lstm", (80,), 100, 796_672 + 265 * 100),
+    ],
+)
+def test_parameter_counts_are_the_papers(name, shape, classes, count):
+    assert build_model(name, DataSpec(shape, classes)).count_params() == count
+
+
+@pytest.mark.parametrize("name", sorted(set(layer_models.MODELS) - {"dropout", "lstm"}))
+def test_a_step_equals_keras(name):
+    model = layer_models.MODELS[name]()
+    x, y = layer_models.examples(model, 7)
+    weights, loss = our_step(model, x, y)
+    expected, expected_loss = keras_step(model, x, y, from_logits=name != "softmax")
+    assert_allclose(weights, expected, atol=1e-6)
+    assert loss == pytest.approx(expected_loss, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["regularisers", "dropout"])
+def test_chunks_do_not_change_a_step(name):
+    model = layer_models.MODELS[name]()
+    x, y = layer_models.examples(model, 7)
+    assert_allclose(our_step(model, x, y, chunk_size=3)[0], our_step(model, x, y)[0], atol=1e-6)
+
+
+def test_padding_counts_in_neither_loss_nor_accuracy():
+    model = tf.keras.Sequential(
+        [L.Input((4,)), L.Embedding(7, 3), L.LSTM(4, return_sequences=True), L.Dense(3)]
+    )
+    x = layer_models.examples(model, 2)[0]
+    y = np.array([[0, 1, 2, -1], [1, -1, -1, -1]], np.int32)
+    pure = PureModel(model, spec_of(model))
+    batch = sgd.Batch(tf.constant(x), tf.constant(y))
+    score = tf.function(lambda: sgd.score(pure, list(map(tf.constant, model.get_weights())), batch))
+    _, correct, counted = map(np.sum, score())
+    assert (correct, counted) == (np.sum(model(x).numpy().argmax(-1) == y), 4)
+    assert_allclose(our_step(model, x, y)[0], keras_step(model, x, y)[0], atol=1e-6)
+
+
+def test_nested_statistics_are_averaged_and_frozen_weights_keep_their_bits(tmp_path):
+    norm, fixed = L.BatchNormalization(momentum=0.5), L.Dense(4, trainable=False)
+    model = tf.keras.Sequential([L.Input((5,)), tf.keras.Sequential([norm]), fixed, L.Dense(3)])
+    fixed.bias.assign([-0.0, 1e-30, 0.1, 3.0])
+    before, arrays = flat(fixed.get_weights()).tobytes(), blobs()
+    data = fedavg.from_arrays(**arrays)
+    train(data, model, tmp_path, algorithm="fedsgd", server_optimizer="fedadam")
+    assert flat(fixed.get_weights()).tobytes() == before
+    assert_allclose(norm.moving_mean, 0.5 * arrays["x"].mean(0), atol=1e-6)
+
+
+def test_dropout_keeps_its_rate_and_follows_the_key():
+    model = PureModel(
+        tf.keras.Sequential(
+            [L.Input((500,)), L.Dense(500, bias_initializer="ones"), L.Dropout(0.3)]
+        ),
+        DataSpec((500,), 500),
+    )
+    weights = list(map(tf.constant, model.keras_model.get_weights()))
+
+    @tf.function
+    def kept(key, step, training=True):
+        noise = Noise(key, step)
+        return model(weights, tf.zeros([40, 500]), training=training, noise=noise).logits > 0
+
+    masks = [
+        kept(tf.constant(k), tf.constant(s)).numpy() for k, s in [(1, 0), (2, 0), (1, 1), (1, 0)]
+    ]
+    assert masks[0].mean() == pytest.approx(0.7, abs=0.01)
+    assert (masks[0] == masks[3]).all()
+    for other in (masks[1], masks[2], np.roll(masks[0], 1, 0), np.roll(masks[0], 1, 1)):
+        assert abs(np.corrcoef(masks[0].ravel(), other.ravel())[0, 1]) < 0.03
+    assert kept(1, 0, training=False).numpy().all()
+
+
+def test_cifar_input_is_the_tutorials():
+    images = np.random.default_rng(0).random((300, 32, 32, 3), np.float32)
+    expected = tf.image.per_image_standardization(images[:, 4:28, 4:28] * 255)
+    assert_allclose(CifarInput()(images), expected, atol=1e-4)
+
+    def augment(x):
+        with hashed_random_ops(Noise(5, 0)):
+            return [CifarInput()(x, training=True)]
+
+    # Brightness and contrast keep the order of a channel's pixels, so the crop can be read back.
+    ramp = np.broadcast_to(np.arange(1024, dtype="f4").reshape(32, 32, 1), images.shape)
+    marked = ramp + 1e4 * (np.arange(1024).reshape(32, 32, 1) == 16 * 32 + 16)
+    (out,) = graphs.trace(augment, [tf.TensorSpec(images.shape)])(tf.constant(marked, tf.float32))
+    out = out.numpy()[..., 0]
+    flipped = out[:, 0, 0] > out[:, 0, 1]
+    rows, columns = np.unravel_index(out.reshape(300, -1).argmax(1), (24, 24))
+    assert 0.4 < flipped.mean() < 0.6
+    assert set(16 - rows) == set(16 - np.where(flipped, 23 - columns, columns)) == set(range(9))
+
+
+def test_subclassed_models_and_probability_outputs_train_like_logits():
+    class Normalised(tf.keras.Model):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        @tf.function
+        def call(self, x):
+            scores = tf.exp(self.inner(x))
+            return scores / tf.reduce_sum(scores, -1, keepdims=True)
+
+    inner = small_mlp()
+    x, y = layer_models.examples(inner, 6)
+    assert_allclose(
+        our_step(Normalised(inner), x, y, SPEC)[0], keras_step(inner, x, y)[0], atol=1e-6
+    )
+
+
+def test_one_sigmoid_unit_is_binary_cross_entropy():
+    model = tf.keras.Sequential([L.Input((5,)), L.Dense(1, "sigmoid")])
+    x, y = layer_models.examples(model, 6)
+    weights, _ = our_step(model, x, y % 2)
+    model.compile(tf.keras.optimizers.legacy.SGD(0.1), "binary_crossentropy")
+    model.train_on_batch(x, y % 2)
+    assert_allclose(weights, flat(model.get_weights()), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5", "folder"])
+def test_saved_models_load_with_their_weights(tmp_path, name):
+    model = layer_models.MODELS["batch_norm"]()
+    model.save(str(tmp_path / name))
+    x, y = layer_models.examples(model, 4)
+    loaded = build_model(tmp_path / name, spec_of(model))
+    assert_allclose(our_step(loaded, x, y)[0], keras_step(model, x, y)[0], atol=1e-6)
+
+
+def test_a_keras_3_file_or_model_gets_a_remedy(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new.keras", "w") as archive:
+        archive.writestr("metadata.json", json.dumps({"keras_version": "3.4.1"}))
+    with pytest.raises(fedavg.FedAvgError, match=r"Keras 3\.4\.1.*tf\.keras"):
+        build_model(tmp_path / "new.keras", SPEC)
+    (tmp_path / "new.py").write_text("from keras import ops\n")
+    with pytest.raises(fedavg.FedAvgError, match=r"new\.py, line 1.*Keras 3"):
+        build_model(f"{tmp_path}/new.py:build", SPEC)
+    foreign = type("Model", (), {"__module__": "keras.src.models.model"})()
+    with pytest.raises(fedavg.FedAvgError, match="Keras 3"):
+        PureModel(foreign, SPEC)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: small_mlp((6,)), r"shape \(6,\).*shape \(5,\)"),
+        (lambda: small_mlp((5,), 2), "2 outputs.*up to 2"),
+        (lambda: "2nn", "Expected a tf.keras.Model"),
+        (lambda: layer_models.vector(L.Lambda(tf.random.shuffle)), "RandomShuffle"),
+        (lambda: layer_models.vector(L.Dense(2, dtype="float64")), "float64"),
+    ],
+)
+def test_unfit_models_are_refused(build, message):
+    with pytest.raises(fedavg.FedAvgError, match=message):
+        PureModel(build(), SPEC)
+
+
+def test_a_token_out_of_range_is_a_clear_error(tmp_path):
+    model = layer_models.MODELS["embedding"]()
+    data = fedavg.from_arrays(np.full((20, 4), 9), np.arange(20) % 3)
+    with pytest.raises(fedavg.FedAvgError, match=r"9 is not in \[0, 7\)"):
+        train(data, model, tmp_path)
+    with pytest.raises(fedavg.FedAvgError, match="uint8"):
+        train(fedavg.from_arrays(np.ones((20, 4), "u1"), np.arange(20) % 3), model, tmp_path / "b")

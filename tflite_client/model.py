@@ -1,0 +1,84 @@
+"""A bundle's model in the LiteRT runtime: its signatures, on batches of any size up to its own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tflite_client.bundle import MANIFEST_FILE, Bundle
+from tflite_client.errors import FedAvgError, reading
+from tflite_client.examples import as_features
+
+_UNUSED = np.zeros(1, np.float32)
+
+
+def open_interpreter(path: str, threads: int = 1) -> Any:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    return Interpreter(
+        path,
+        num_threads=threads,
+        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+
+
+class LiteModel:
+    """It holds the weights, so one thread may use it at a time."""
+
+    def __init__(self, bundle: Bundle, threads: int = 1) -> None:
+        self.bundle = bundle
+        with reading(bundle.model_path, "a trainable TFLite model"):
+            self._interpreter = open_interpreter(str(bundle.model_path), threads)
+            names = self._interpreter.get_signature_list()
+            self._runners = {name: self._interpreter.get_signature_runner(name) for name in names}
+            self._check_manifest()
+
+    def _check_manifest(self) -> None:
+        bundle, spec = self.bundle, self.bundle.spec
+        inputs = self._runners["train"].get_input_details()
+        weights = self._runners["set_weights"].get_input_details()["weights"]
+        outputs = self._runners["infer"].get_output_details()["logits"]["shape"][-1]
+        for name, tensor, stated in (
+            ("x", inputs["x"], (bundle.batch_size, *spec.input_shape)),
+            ("y", inputs["y"], (bundle.batch_size, *spec.label_shape)),
+            ("weights", weights, (bundle.num_weights,)),
+        ):
+            if (shape := tuple(tensor["shape"].tolist())) != stated:
+                raise self._altered(f"{name} has shape {shape}, not {stated}")
+        if outputs < spec.num_classes:
+            raise self._altered(f"there are {outputs} classes, not {spec.num_classes}")
+
+    def _altered(self, detail: str) -> FedAvgError:
+        path = self.bundle.folder / MANIFEST_FILE
+        return FedAvgError(f"{path} was altered and disagrees with its model, in which {detail}.")
+
+    def call(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        try:
+            return self._runners[signature](**inputs)
+        except RuntimeError as error:
+            raise FedAvgError(f"The model cannot take this data: {error}") from error
+
+    def get_weights(self) -> np.ndarray:
+        return self.call("get_weights", unused=_UNUSED)["weights"]
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        weights = np.ascontiguousarray(weights, np.float32)
+        if weights.shape != (self.bundle.num_weights,):
+            raise FedAvgError(
+                f"The model takes a vector of {self.bundle.num_weights:,} weights, "
+                f"not an array of shape {weights.shape}."
+            )
+        self.call("set_weights", weights=weights)
+
+    def chunks(
+        self, x: np.ndarray, y: np.ndarray, rows: np.ndarray
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """The given rows as inputs of the model's size, the last one padded and masked."""
+        size = self.bundle.batch_size
+        for first in range(0, len(rows), size):
+            chosen = rows[first : first + size]
+            mask = np.ones(size, np.float32)
+            if len(chosen) < size:  # Real rows are safer padding than zeros, which may give NaN.
+                mask[len(chosen) :] = 0
+                chosen = np.resize(chosen, size)
+            yield {"x": as_features(x[chosen]), "y": y[chosen], "mask": mask}

@@ -1,0 +1,152 @@
+"""ClientUpdate(k, w) on a device. It takes the same steps as the simulator."""
+
+import math
+import numbers
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from tflite_client import randomness
+from tflite_client.bundle import Bundle
+from tflite_client.errors import FedAvgError
+from tflite_client.examples import PADDING, check_features, conform, conform_features
+from tflite_client.model import LiteModel
+
+Data = tuple[np.ndarray, np.ndarray]
+"""Features and labels. uint8 features are divided by 255."""
+
+
+class ClientResult(NamedTuple):
+    weights: np.ndarray
+    num_examples: int
+    loss: float
+    """The mean over all batches, each measured before its step."""
+
+
+class Trainer:
+    """Loads a bundle once, for any number of rounds. One thread may use it at a time."""
+
+    def __init__(self, bundle: "Bundle | str | os.PathLike[str]", threads: int = 1) -> None:
+        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+        self._model = LiteModel(self.bundle, threads)
+
+    def get_weights(self) -> np.ndarray:
+        return self._model.get_weights()
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        self._model.set_weights(weights)
+
+    def client_update(
+        self,
+        weights: np.ndarray | None,
+        data: Data,
+        epochs: int,
+        batch_size: float,
+        learning_rate: float,
+        seed: int = 0,
+        *,
+        round_number: int = 1,
+        client_id: str = "",
+        proximal_mu: float = 0.0,
+    ) -> ClientResult:
+        """E epochs of SGD from `weights`, or from the model's present ones if that is None.
+
+        `batch_size` may be `math.inf`. Above the bundle's, gradients are added up over chunks.
+        """
+        x, y = self._checked(data)
+        size = self._checked_batch_size(batch_size, len(y))
+        if not isinstance(epochs, numbers.Integral) or epochs < 1:
+            raise FedAvgError(f"The epochs must be a whole number from 1, not {epochs}.")
+        if not (0 <= learning_rate < math.inf and 0 <= proximal_mu < math.inf):
+            raise FedAvgError("The learning rate and mu must be finite, and 0 or more.")
+        if weights is not None:
+            self.set_weights(weights)
+        anchor = self.get_weights() if proximal_mu else None
+        key = randomness.noise_key(seed, round_number, client_id)
+        self._model.call("set_noise", noise=np.array([key, 0], np.int32))
+        rate, loss_sum = np.array([learning_rate], np.float32), 0.0
+        for epoch in range(epochs):
+            order = randomness.batch_order(seed, round_number, client_id, epoch, len(y))
+            for first in range(0, len(y), size):
+                rows = order[first : first + size]
+                if anchor is None and len(rows) <= self.bundle.batch_size:
+                    (batch,) = self._model.chunks(x, y, rows)
+                    loss = self._model.call("train", learning_rate=rate, **batch)["loss"].item()
+                else:
+                    gradient, loss = self._gradient(x, y, rows)
+                    if anchor is not None:
+                        gradient += np.float32(proximal_mu) * (self.get_weights() - anchor)
+                    self._model.call("apply_gradient", gradient=gradient, learning_rate=rate)
+                loss_sum += loss * len(rows)
+        return ClientResult(self.get_weights(), len(y), loss_sum / max(epochs * len(y), 1))
+
+    def evaluate(self, data: Data) -> tuple[float, float]:
+        """The mean cross-entropy and the accuracy, with the present weights."""
+        x, y = self._checked(data)
+        sums = np.zeros(3)
+        for chunk in self._model.chunks(x, y, np.arange(len(y))):
+            outputs = self._model.call("evaluate", **chunk)
+            sums += [outputs[name].item() for name in ("loss", "correct", "count")]
+        loss, accuracy = sums[:2] / max(sums[2], 1)
+        return float(loss), float(accuracy)
+
+    def infer(self, x: np.ndarray) -> np.ndarray:
+        """The logits of one or more examples."""
+        x = np.asarray(x)
+        check_features(x, "The data")
+        if not len(x):
+            raise FedAvgError("There are no examples to infer from.")
+        x, rows = conform_features(x, self.bundle.spec, "The data"), np.arange(len(x))
+        chunks = self._model.chunks(x, rows, rows)
+        logits = [self._model.call("infer", x=chunk["x"])["logits"] for chunk in chunks]
+        return np.concatenate(logits)[: len(x)]
+
+    def _gradient(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        totals = np.array([len(rows), np.count_nonzero(y[rows] != PADDING)], np.float32)
+        gradient, loss = np.zeros(self.bundle.num_weights, np.float32), 0.0
+        for index, chunk in enumerate(self._model.chunks(x, y, rows)):
+            first_row = np.array([index * self.bundle.batch_size], np.int32)
+            outputs = self._model.call("gradient", totals=totals, first_row=first_row, **chunk)
+            gradient += outputs["gradient"]
+            loss += outputs["loss"].item()
+        return gradient, loss
+
+    def _checked(self, data: Data) -> Data:
+        return conform(np.asarray(data[0]), np.asarray(data[1]), self.bundle.spec, "The data")
+
+    def _checked_batch_size(self, batch_size: float, examples: int) -> int:
+        if not (batch_size >= 1 and (batch_size == math.inf or batch_size == int(batch_size))):
+            raise FedAvgError(f"The batch size must be a whole number or inf, not {batch_size}.")
+        size = int(min(batch_size, max(examples, 1)))
+        if size > self.bundle.batch_size and self.bundle.has_batch_statistics:
+            raise FedAvgError(
+                f"Batch normalisation needs a batch of {size} at once, but this bundle takes "
+                f"{self.bundle.batch_size}. Export it with a --batch_size of at least {size}."
+            )
+        return size
+
+
+def client_update(
+    bundle: "Bundle | str | os.PathLike[str]",
+    weights: np.ndarray | None,
+    data: Data,
+    epochs: int,
+    batch_size: float,
+    learning_rate: float,
+    seed: int = 0,
+    *,
+    round_number: int = 1,
+    client_id: str = "",
+) -> ClientResult:
+    """Opens a bundle and runs `Trainer.client_update` once."""
+    return Trainer(bundle).client_update(
+        weights,
+        data,
+        epochs,
+        batch_size,
+        learning_rate,
+        seed,
+        round_number=round_number,
+        client_id=client_id,
+    )

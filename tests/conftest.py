@@ -36,5 +36,5 @@ def device_python(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
     python = folder / "venv" / "bin" / "python"
     install = [python, "-m", "pip", "install", "-q", "--no-compile", folder / "source"]
-    subprocess.run([*install, "--constraint", ROOT / "requirements.txt"], check=True, timeout=300)
+    subprocess.run([*install, "ai-edge-litert==2.4.1"], check=True, timeout=300)
     return python

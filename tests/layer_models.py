@@ -56,6 +56,7 @@ MODELS = {
     "embedding": lambda: stack(TOKENS, L.Embedding(7, 3, mask_zero=True), L.GlobalAvgPool1D()),
     "lstm": lambda: stack(TOKENS, L.Embedding(7, 3, mask_zero=True), L.LSTM(4, dropout=0.2)),
     "gru": lambda: stack((3, 3), L.Dense(3), L.Bidirectional(L.GRU(4, return_sequences=True))),
+    "simple_rnn": lambda: stack((3, 3), L.SimpleRNN(4, dropout=0.2, recurrent_dropout=0.3)),
     "layer_norm": lambda: vector(L.LayerNormalization()),
     "batch_norm": lambda: image(
         L.BatchNormalization(momentum=0.5), L.Flatten(), L.Dense(4), L.BatchNormalization()

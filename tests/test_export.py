@@ -116,14 +116,14 @@ def test_the_other_two_models_export(name, shape, classes, device_python, tmp_pa
 
 def test_an_unsupported_layer_is_refused_by_name(tmp_path):
     model = layer_models.vector(L.Lambda(tf.math.lgamma, name="my_gamma"))
-    with pytest.raises(fedavg.FedAvgError, match=r"'my_gamma' \(Lambda\) needs .*Lgamma"):
+    with pytest.raises(fedavg.FedAvgError, match=r"'my_gamma' \(Lambda\) needs Digamma"):
         export_bundle(model, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 def test_the_self_check_catches_a_wrong_gradient(tmp_path, monkeypatch):
     monkeypatch.setitem(lowering.RULES, "ReluGrad", lambda op, g, x: g * 1.0)
-    with pytest.raises(fedavg.FedAvgError, match="training step .* differs"):
+    with pytest.raises(fedavg.FedAvgError, match=r"training step .* differs"):
         export_bundle(layer_models.vector(L.ReLU()), tmp_path)
     assert not list(tmp_path.iterdir())
 

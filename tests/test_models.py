@@ -55,7 +55,9 @@ def test_parameter_counts_are_the_papers(name, shape, classes, count):
     assert build_model(name, DataSpec(shape, classes)).count_params() == count
 
 
-@pytest.mark.parametrize("name", sorted(set(layer_models.MODELS) - {"dropout", "lstm"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(layer_models.MODELS) - {"dropout", "lstm", "simple_rnn"})
+)
 def test_a_step_equals_keras(name):
     model = layer_models.MODELS[name]()
     x, y = layer_models.examples(model, 7)
@@ -80,7 +82,8 @@ def test_padding_counts_in_neither_loss_nor_accuracy():
     y = np.array([[0, 1, 2, -1], [1, -1, -1, -1]], np.int32)
     pure = PureModel(model, spec_of(model))
     batch = sgd.Batch(tf.constant(x), tf.constant(y))
-    score = tf.function(lambda: sgd.score(pure, list(map(tf.constant, model.get_weights())), batch))
+    weights = list(map(tf.constant, model.get_weights()))
+    score = graphs.trace(lambda: sgd.score(pure, weights, batch), [])
     _, correct, counted = map(np.sum, score())
     assert (correct, counted) == (np.sum(model(x).numpy().argmax(-1) == y), 4)
     assert_allclose(our_step(model, x, y)[0], keras_step(model, x, y)[0], atol=1e-6)

@@ -32,7 +32,7 @@ def noisy_model(input_shape, num_classes):
 
 
 def test_local_equals_tff(tmp_path, caplog):
-    settings = {"rounds": 4, "batch_size": 5, "server_optimizer": "fedavgm", "client_dropout": 0.7}
+    settings = {"rounds": 8, "batch_size": 5, "server_optimizer": "fedavgm", "client_dropout": 0.8}
     local = train(DATA, noisy_model, tmp_path / "local", seed=1, **settings)
     assert "all interfaces" not in caplog.text
     native = train(DATA, noisy_model, tmp_path / "tff", seed=1, runtime="tff", **settings)
@@ -44,8 +44,7 @@ def test_local_equals_tff(tmp_path, caplog):
 
 
 def test_the_result_equals_tff_learning(tmp_path):
-    model = small_mlp()
-    start = model.get_weights()
+    start = small_mlp().get_weights()
 
     def model_fn():
         spec = collections.OrderedDict(
@@ -72,6 +71,8 @@ def test_the_result_equals_tff_learning(tmp_path):
         for number in (1, 2):
             state = process.next(state, [dataset(number, client) for client in range(5)]).state
         expected = process.get_model_weights(state).trainable
+    model = small_mlp()
+    model.set_weights(start)
     train(DATA, model, tmp_path, rounds=2, batch_size=5)
     assert_allclose(flat(model.get_weights()), flat(expected), atol=1e-6)
 

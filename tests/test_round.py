@@ -1,5 +1,6 @@
 """The round against an independent NumPy FedAvg, and against identities."""
 
+import itertools
 import math
 
 import numpy as np
@@ -125,14 +126,13 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
 
 @pytest.mark.parametrize("cause", ["empty clients", "all drop out"])
 def test_a_round_without_examples_changes_nothing(tmp_path, caplog, cause):
-    # Under seed 0 the client with examples is chosen in some rounds only.
     population = ArrayPopulation(ARRAYS["x"], ARRAYS["y"], ["a", "b", "c"], [0, 47, 0])
     data = fedavg.FederatedData(population, DATA.test, DATA.spec)
     if cause == "all drop out":
         data = DATA
     settings = {"client_fraction": 0, "client_dropout": 0.5 * (data is DATA), "rounds": 12}
     history = train(data, small_mlp, tmp_path, server_optimizer="fedavgm", **settings).history
-    pairs = list(zip(history, history[1:], strict=False))
+    pairs = list(itertools.pairwise(history))
     assert any(before.examples and not after.examples for before, after in pairs)
     for before, after in pairs:
         assert (after.test_loss == before.test_loss) == (after.examples == 0)

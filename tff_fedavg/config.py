@@ -19,7 +19,7 @@ def _number(text: str, holds: Callable[[Any], bool]) -> Requirement:
 def _whole(low: int, high: int = 2**31 - 1) -> Requirement:
     return _number(
         f"a whole number from {low} to {high:,}",
-        lambda v: isinstance(v, numbers.Integral) and low <= v <= high,
+        lambda v: isinstance(v, numbers.Integral) and low <= int(v) <= high,
     )
 
 

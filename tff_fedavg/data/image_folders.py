@@ -57,7 +57,7 @@ def _pixels(path: Path, mode: str, size: int | None) -> np.ndarray:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         image = image.convert(mode)
-        return np.atleast_3d(image.resize((size, size)) if size else image)
+        return np.atleast_3d(np.asarray(image.resize((size, size)) if size else image))
 
 
 def _read_images(paths: list[Path], size: int | None) -> np.ndarray:

@@ -18,7 +18,7 @@ _FILES = (
     "t10k-labels-idx1-ubyte",
 )
 _WRITER_FILES = ("qmnist-train-labels-idx2-int", "qmnist-test-labels-idx2-int")
-_IDX_TYPES = {0x08: np.dtype("u1"), 0x0C: np.dtype(">i4")}
+_IDX_TYPES: dict[int, np.dtype] = {0x08: np.dtype("u1"), 0x0C: np.dtype(">i4")}
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -72,7 +72,7 @@ class _EmnistSplit(Population):
 
 
 def _snippets(database: sqlite3.Connection, split: str) -> dict[str, list[str]]:
-    lines = collections.defaultdict(list)
+    lines: dict[str, list[str]] = collections.defaultdict(list)
     for client, proto in database.execute(
         "SELECT client_id, serialized_example_proto FROM examples WHERE split_name = ? "
         "ORDER BY rowid",

@@ -10,6 +10,7 @@ import traceback
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import h5py
 import numpy as np
@@ -21,7 +22,7 @@ from tflite_client.examples import DataSpec
 from tflite_client.export.pure_model import KERAS_3_REMEDY
 
 Builder = Callable[[tuple[int, ...], int], tf.keras.Model]
-ModelSource = str | os.PathLike[str] | Builder | tf.keras.Model
+ModelSource: TypeAlias = str | os.PathLike[str] | Builder | tf.keras.Model
 
 
 @contextlib.contextmanager

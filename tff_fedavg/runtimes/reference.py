@@ -34,7 +34,7 @@ def execution_context() -> Iterator[Any]:
 
     def connect(cardinalities: Any) -> Any:
         executor = tff.framework.RemoteExecutor(_Stub(worker))
-        executor.set_cardinalities(cardinalities)
+        executor.set_cardinalities({tff.CLIENTS: 0, **cardinalities})
         return executor
 
     try:
@@ -54,7 +54,14 @@ class _Stub(tff.framework.RemoteExecutorGrpcStub):
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker.channel)
-        for name in ("create_value", "create_struct", "create_call", "create_selection", "compute"):
+        for name in (
+            "get_executor",
+            "create_value",
+            "create_struct",
+            "create_call",
+            "create_selection",
+            "compute",
+        ):
             setattr(self, name, self._guarded(getattr(self, name), worker, quiet=False))
         for name in ("dispose", "dispose_executor"):
             setattr(self, name, self._guarded(getattr(self, name), worker, quiet=True))

@@ -35,7 +35,8 @@ class MetricLogs:
     def __init__(self, folder: Path, history: Sequence[RoundMetrics]) -> None:
         self._table = folder / "metrics.csv"
         with atomic_path(self._table) as partial:
-            partial.write_bytes(b"".join(map(_csv_line, [COLUMNS, *(m.values() for m in history)])))
+            rows = b"".join(_csv_line(metrics.values()) for metrics in history)
+            partial.write_bytes(_csv_line(COLUMNS) + rows)
         # A running TensorBoard notices only files with a later name.
         self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         with writing(self._events):

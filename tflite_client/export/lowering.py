@@ -6,6 +6,7 @@ leaves the operation as it is; the converter then takes it, or export refuses th
 
 import itertools
 import math
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +14,8 @@ import tensorflow as tf
 from tflite_client.export import windows
 from tflite_client.export.graphs import Rule
 
-Tensor, Operation = tf.Tensor, tf.Operation
+Tensor: TypeAlias = tf.Tensor
+Operation: TypeAlias = tf.Operation
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -175,6 +177,16 @@ def _segment_sum(op: Operation, values: Tensor, ids: Tensor, count: Tensor) -> T
     return tf.reshape(tf.scatter_nd(places, rows, [shape[0], rows.shape[1]]), shape)
 
 
+def _long_sum(op: Operation, x: Tensor, axes: Tensor) -> Tensor | None:
+    """TFLite adds from left to right, which loses digits in a regulariser's million terms.
+
+    The inner sums are a product, since the converter would join two sums into one.
+    """
+    if x.shape.rank < 2 or x.shape.num_elements() < 10_000 or op.outputs[0].shape.rank != 0:
+        return None
+    return tf.reduce_sum(tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), tf.ones([x.shape[-1], 1])))
+
+
 RULES: dict[str, Rule] = {
     "AvgPoolGrad": _average_pool_gradient,
     "Conv2DBackpropFilter": _conv_filter_gradient,
@@ -184,6 +196,7 @@ RULES: dict[str, Rule] = {
     "LRNGrad": _response_normalisation_gradient,
     "MaxPoolGrad": _max_pool_gradient,
     "StridedSliceGrad": _slice_gradient,
+    "Sum": _long_sum,
     "UnsortedSegmentSum": _segment_sum,
     "EluGrad": lambda op, g, y: g * (tf.minimum(y, 0.0) + 1),
     "LeakyReluGrad": lambda op, g, x: tf.where(x > 0, g, g * op.get_attr("alpha")),

@@ -11,7 +11,7 @@ from tensorflow.python.framework import op_def_registry
 
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec, same_layout
-from tflite_client.export import graphs, masking, variables
+from tflite_client.export import graphs, masking, recurrent, variables
 from tflite_client.export.layout import WeightLayout
 from tflite_client.export.noise import Noise, hashed_random_ops
 from tflite_client.export.patching import override
@@ -118,9 +118,7 @@ class PureModel:
             tf.config.run_functions_eagerly(True)
             stack.enter_context(ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED))
             for layer in self.layers:
-                if isinstance(layer, tf.keras.layers.RNN):
-                    unroll = plain_ops or layer.unroll
-                    stack.enter_context(override(layer, _could_use_gpu_kernel=False, unroll=unroll))
+                stack.enter_context(recurrent.portable(layer, unroll=plain_ops))
                 if plain_ops and isinstance(layer, tf.keras.layers.LayerNormalization):
                     stack.enter_context(override(layer, _fused=False))
                 if generator := getattr(layer, "_random_generator", None):

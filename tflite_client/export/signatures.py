@@ -1,6 +1,7 @@
 """The functions of an exported model. docs/bundle.md lists their inputs and outputs."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -8,7 +9,7 @@ from tflite_client.export import graphs, lowering, sgd
 from tflite_client.export.noise import Noise
 from tflite_client.export.pure_model import PureModel
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 Outputs = dict[str, Tensor]
 
 

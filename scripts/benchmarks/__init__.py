@@ -1,0 +1,1 @@
+"""Speed and memory measurements. None runs in CI; docs/performance.md has the commands."""

@@ -7,7 +7,17 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Tests compare bits, which GPUs do not repeat.
+
 import tflite_client.export  # noqa: F401  Configures TensorFlow before any test imports it.
+
+
+def pytest_configure():
+    """Two logical devices stand in for GPUs. They must be made before TensorFlow starts."""
+    import tensorflow as tf
+
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 
 
 @pytest.fixture(scope="session")

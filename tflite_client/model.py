@@ -1,9 +1,9 @@
 """A bundle's model in the LiteRT runtime: its signatures, on batches of any size up to its own."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
 from tflite_client.bundle import MANIFEST_FILE, Bundle
 from tflite_client.errors import FedAvgError, reading
@@ -12,23 +12,13 @@ from tflite_client.examples import as_features
 _UNUSED = np.zeros(1, np.float32)
 
 
-def open_interpreter(path: str, threads: int = 1) -> Any:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    return Interpreter(
-        path,
-        num_threads=threads,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-    )
-
-
 class LiteModel:
     """It holds the weights, so one thread may use it at a time."""
 
     def __init__(self, bundle: Bundle, threads: int = 1) -> None:
         self.bundle = bundle
         with reading(bundle.model_path, "a trainable TFLite model"):
-            self._interpreter = open_interpreter(str(bundle.model_path), threads)
+            self._interpreter = Interpreter(str(bundle.model_path), num_threads=threads)
             names = self._interpreter.get_signature_list()
             self._runners = {name: self._interpreter.get_signature_runner(name) for name in names}
             self._check_manifest()

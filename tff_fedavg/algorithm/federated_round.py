@@ -1,6 +1,7 @@
 """One round of Federated Averaging (McMahan et al., 2017, Algorithm 1) as a TFF computation."""
 
 import collections
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from tff_fedavg.algorithm import server_optimizers
 from tff_fedavg.algorithm.server_update import all_finite, server_update
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.tff_import import tff
-from tflite_client.export.graphs import GraphFunction
 from tflite_client.export.pure_model import PureModel
 
 
@@ -24,7 +24,7 @@ class FederatedRound(NamedTuple):
 def build_round(
     model: PureModel,
     config: TrainConfig,
-    client_work: GraphFunction,
+    client_work: Callable[..., Sequence[tf.Tensor]],
     data_specs: list[tf.TensorSpec],
     aggregator: Any = None,
 ) -> FederatedRound:

@@ -3,15 +3,22 @@
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
+from tensorflow.core.protobuf.rewriter_config_pb2 import RewriterConfig
 
 from tflite_client.errors import FedAvgError
 from tflite_client.export.graphs import GraphFunction
 
 
 class GraphRunner:
-    """Many threads may call it at once. It uses `threads` cores for each call."""
+    """Many threads may call it at once. It uses `threads` cores for each call.
 
-    def __init__(self, function: GraphFunction, threads: int = 1) -> None:
+    `fuse` lets Grappler join a layer with its bias and activation. That speeds up evaluation, but
+    slows small training batches, and keeps max-pooling's gradient off oneDNN.
+    """
+
+    def __init__(
+        self, function: GraphFunction, threads: int = 1, on_gpu: bool = False, fuse: bool = False
+    ) -> None:
         graph = tf.Graph()
         with graph.as_default():
             constants = {name: tf.constant(value) for name, value in function.constants.items()}
@@ -21,9 +28,11 @@ class GraphRunner:
         config = config_pb2.ConfigProto(
             intra_op_parallelism_threads=threads,
             inter_op_parallelism_threads=-1,  # No hand-over to a pool between small operations.
-            device_count={"CPU": 1, "GPU": 0},
+            device_count={"CPU": 1, "GPU": int(on_gpu)},
             allow_soft_placement=True,
         )
+        if not fuse:
+            config.graph_options.rewrite_options.remapping = RewriterConfig.OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._initializer = function.initializer
         self._feeds = function.inputs

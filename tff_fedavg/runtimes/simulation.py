@@ -1,19 +1,21 @@
 """Puts a model, data and settings together into a round on the chosen runtime."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.algorithm.federated_round import build_round
+from tff_fedavg.algorithm.federated_round import FederatedRound, build_round
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data.population import Population
-from tff_fedavg.runtimes import compiler
+from tff_fedavg.runtimes import compiler, gpu
 from tff_fedavg.runtimes.feed import CentralFeed, ClientFeed
 from tff_fedavg.runtimes.interface import Arrays, Runtime
 from tff_fedavg.runtimes.local import LocalRuntime
 from tff_fedavg.runtimes.threads import usable_cores
+from tflite_client.errors import FedAvgError
 from tflite_client.export.graphs import GraphFunction
 from tflite_client.export.pure_model import PureModel
 
@@ -35,27 +37,62 @@ def _client_update(model: PureModel, config: TrainConfig, feed: ClientFeed) -> C
     )
 
 
+def choose_gpus(config: TrainConfig) -> list[gpu.Device]:
+    devices = gpu.find_gpus() if config.runtime == "local" and config.device != "cpu" else []
+    if config.device == "gpu" and not devices:
+        raise FedAvgError(
+            "--device=gpu, but TensorFlow sees no GPU. It needs an NVIDIA driver and the `gpu` "
+            "extra; see docs/runtimes.md."
+        )
+    return devices
+
+
+def reported_round(model: PureModel, config: TrainConfig, aggregator: Any = None) -> FederatedRound:
+    """The round for clients that train elsewhere, and hand in (change, n_k, loss)."""
+    specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([], tf.int32), tf.TensorSpec([])]
+    return build_round(model, config, lambda weights, rate, *report: report, specs, aggregator)
+
+
+def _simulated_round(
+    update: ClientUpdate, config: TrainConfig, epochs: int, aggregator: Any
+) -> FederatedRound:
+    model = update.model
+    data_specs = [
+        tf.TensorSpec([None, *model.spec.input_shape]),
+        tf.TensorSpec([None, *model.spec.label_shape], tf.int32),
+        tf.TensorSpec([epochs, None], tf.int32),
+        tf.TensorSpec([], tf.int32),
+    ]
+    message_specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([])]
+    work = GraphFunction.trace(update, message_specs + data_specs)
+    return build_round(model, config, work, data_specs, aggregator)
+
+
 def start(
     model: PureModel,
     feed: ClientFeed,
     config: TrainConfig,
     cohort_size: int,
     aggregator: Any = None,
+    gpus: Sequence[gpu.Device] = (),
 ) -> tuple[Runtime, Arrays]:
     """Returns a runtime, which the caller must close, and the server's state before round 1."""
-    data_specs = [
-        tf.TensorSpec([None, *model.spec.input_shape]),
-        tf.TensorSpec([None, *model.spec.label_shape], tf.int32),
-        tf.TensorSpec([feed.epochs, None], tf.int32),
-        tf.TensorSpec([], tf.int32),
-    ]
-    message_specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([])]
-    work = GraphFunction.trace(_client_update(model, config, feed), message_specs + data_specs)
-    federated_round = build_round(model, config, work, data_specs, aggregator)
+    if gpus:
+        update = ClientUpdate(model, config.local_batch_size, config.proximal_mu)
+        federated_round = reported_round(model, config, aggregator)
+    else:
+        update = _client_update(model, config, feed)
+        federated_round = _simulated_round(update, config, feed.epochs, aggregator)
     state = compiler.initial_state(federated_round, model.get_weights())
     if config.runtime == "tff":
         from tff_fedavg.runtimes.reference import ReferenceRuntime
 
         return ReferenceRuntime(federated_round, feed), state
     compiled = compiler.compile_round(federated_round)
+    if config.runtime == "ray":
+        from tff_fedavg.runtimes.ray_runtime import RayRuntime
+
+        return RayRuntime(compiled, feed, config.ray_address, config.workers, cohort_size), state
+    if gpus:
+        return gpu.GpuRuntime(compiled, update, feed, gpus, cohort_size), state
     return LocalRuntime(compiled, feed, config.workers or usable_cores(), cohort_size), state

@@ -26,7 +26,9 @@ class Evaluation(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, model: PureModel, test: Population, cores: int) -> None:
+    def __init__(
+        self, model: PureModel, test: Population, cores: int, on_gpu: bool = False
+    ) -> None:
         def score(weights: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> list[tf.Tensor]:
             scores = tf.stack(sgd.score(model, model.layout.split(weights), sgd.Batch(x, y)))
             return [tf.reduce_sum(scores, list(range(2, scores.shape.rank)))]
@@ -36,7 +38,7 @@ class Evaluator:
             tf.TensorSpec([None, *model.spec.input_shape]),
             tf.TensorSpec([None, *model.spec.label_shape], tf.int32),
         ]
-        self._score = GraphRunner(GraphFunction.trace(score, specs))
+        self._score = GraphRunner(GraphFunction.trace(score, specs), on_gpu=on_gpu, fuse=True)
         fits = test.num_examples * 4 * np.prod(model.spec.input_shape) <= _MEMORY_LIMIT
         self._test = test.in_memory() if fits else test
         self._pool = OrderedPool(cores)

@@ -66,6 +66,7 @@ def train(
     config = config or TrainConfig()
     if config.target_accuracy is not None and data.test is None:
         raise FedAvgError("--target_accuracy needs test data, and this dataset has none.")
+    gpus = simulation.choose_gpus(config)
     with seeded(config.seed):
         pure_model = PureModel(build_model(model, data.spec), data.spec)
     _check_tokens(pure_model, data)
@@ -76,11 +77,15 @@ def train(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(run_folder.locked(path, record))
-        runtime, initial_state = simulation.start(pure_model, feed, config, cohort, aggregator)
+        runtime, initial_state = simulation.start(
+            pure_model, feed, config, cohort, aggregator, gpus
+        )
         stack.callback(runtime.close)
         evaluator = None
         if data.test is not None:
-            evaluator = Evaluator(pure_model, data.test, config.workers or usable_cores())
+            evaluator = Evaluator(
+                pure_model, data.test, config.workers or usable_cores(), bool(gpus)
+            )
             stack.callback(evaluator.close)
         folder = run_folder.RunFolder(path, record, initial_state)
         _LOGGER.info(

@@ -23,8 +23,8 @@ _OPERATOR_NAMES = {
 
 
 @contextlib.contextmanager
-def _quiet_stderr() -> Iterator[None]:
-    """The converter's C++ prints whatever the log level. Its errors also come as exceptions."""
+def quiet_stderr() -> Iterator[None]:
+    """TFLite's C++ prints whatever the log level. Its errors also come as exceptions."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
@@ -51,7 +51,7 @@ def convert(model: PureModel, batch_size: int) -> bytes:
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.experimental_enable_resource_variables = True
         try:
-            with _quiet_stderr():
+            with quiet_stderr():
                 return _without_tensor_names(converter.convert())
         except ConverterError as error:
             raise _refusal(model, signatures, error) from error

@@ -177,14 +177,12 @@ def _segment_sum(op: Operation, values: Tensor, ids: Tensor, count: Tensor) -> T
     return tf.reshape(tf.scatter_nd(places, rows, [shape[0], rows.shape[1]]), shape)
 
 
-def _long_sum(op: Operation, x: Tensor, axes: Tensor) -> Tensor | None:
-    """TFLite adds from left to right, which loses digits in a regulariser's million terms.
-
-    The inner sums are a product, since the converter would join two sums into one.
-    """
-    if x.shape.rank < 2 or x.shape.num_elements() < 10_000 or op.outputs[0].shape.rank != 0:
+def _half_sum_of_squares(op: Operation, x: Tensor) -> Tensor | None:
+    """TFLite adds from left to right, which loses digits over a million terms. So rows go first."""
+    if x.shape.rank < 2:
         return None
-    return tf.reduce_sum(tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), tf.ones([x.shape[-1], 1])))
+    rows = tf.reshape(x * x, [-1, x.shape[-1]])
+    return tf.reduce_sum(tf.matmul(rows, tf.fill([x.shape[-1], 1], 0.5)))
 
 
 RULES: dict[str, Rule] = {
@@ -193,10 +191,10 @@ RULES: dict[str, Rule] = {
     "Conv2DBackpropInput": _conv_input_gradient,
     "DepthwiseConv2dNativeBackpropFilter": _depthwise_filter_gradient,
     "DepthwiseConv2dNativeBackpropInput": _depthwise_input_gradient,
+    "L2Loss": _half_sum_of_squares,
     "LRNGrad": _response_normalisation_gradient,
     "MaxPoolGrad": _max_pool_gradient,
     "StridedSliceGrad": _slice_gradient,
-    "Sum": _long_sum,
     "UnsortedSegmentSum": _segment_sum,
     "EluGrad": lambda op, g, y: g * (tf.minimum(y, 0.0) + 1),
     "LeakyReluGrad": lambda op, g, x: tf.where(x > 0, g, g * op.get_attr("alpha")),

@@ -1,0 +1,72 @@
+"""What the benchmarks share."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from tff_fedavg.data.downloads import cache_folder
+
+ROOT = Path(__file__).parents[2]
+
+
+def environment_with(name: str, requirements: Sequence[str]) -> Path:
+    """The Python of a cached environment that holds these packages alone."""
+    folder = cache_folder() / "benchmark-environments" / name
+    python, stamp = folder / "bin" / "python", folder / "installed.txt"
+    if not stamp.exists() or stamp.read_text() != " ".join(requirements):
+        print(f"Installing {name} in {folder}", file=sys.stderr)
+        venv.create(folder, clear=True, with_pip=True, symlinks=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *requirements], check=True)
+        stamp.write_text(" ".join(requirements))
+    return python
+
+
+def run_watched(
+    command: Sequence[object], log: Path, variables: Mapping[str, str] | None = None
+) -> float:
+    """Runs a command to its end. Returns the peak memory of its whole process tree, in MB.
+
+    Memory is the proportional set size, which counts a shared page once.
+    """
+    with log.open("w") as output:
+        process = psutil.Popen(
+            list(map(str, command)),
+            stdout=output,
+            stderr=output,
+            cwd=ROOT,
+            env=variables,
+            start_new_session=True,
+        )
+    peak, deadline = 0, time.monotonic() + 1200
+    try:
+        while process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(psutil.Error):
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in tree))
+            time.sleep(1)
+        if process.poll() != 0:
+            sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    return peak / 1e6
+
+
+def hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    name = next(line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+    return f"{name}, {len(os.sched_getaffinity(0))} cores"
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)

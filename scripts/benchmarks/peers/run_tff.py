@@ -1,0 +1,47 @@
+"""Stock TFF: `build_weighted_fed_avg` on its own executor, as its tutorials set it up."""
+
+import collections
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedavg.models.paper import MODELS
+from tff_fedavg.runtimes.reference import execution_context
+from tff_fedavg.tff_import import tff
+
+from .workload import Workload
+
+workload = Workload()
+for name in ("TF_ENABLE_ONEDNN_OPTS", "TF_OVERRIDE_GLOBAL_THREADPOOL"):
+    del os.environ[name]  # The imports set these, and TFF's worker should have its defaults.
+
+
+def keras_model() -> tf.keras.Model:
+    return MODELS[workload.model]((28, 28, 1), workload.classes)
+
+
+def dataset(client: int) -> tf.data.Dataset:
+    x, y = workload.client(client)
+    examples = tf.data.Dataset.from_tensor_slices(collections.OrderedDict(x=x, y=y))
+    return examples.shuffle(len(y)).batch(workload.batch_size)
+
+
+def model_fn() -> Any:
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return tff.learning.models.from_keras_model(keras_model(), loss, element_spec)
+
+
+element_spec = dataset(0).element_spec
+process = tff.learning.algorithms.build_weighted_fed_avg(
+    model_fn, tff.learning.optimizers.build_sgdm(workload.rate)
+)
+# TFF's default context, with a worker that does not outlive the benchmark.
+with execution_context() as context, tff.framework.get_context_stack().install(context):
+    state = process.initialize()
+    for cohort in workload.cohorts:
+        state = process.next(state, [dataset(client) for client in cohort]).state
+        workload.round_done()
+    trained = keras_model()
+    process.get_model_weights(state).assign_weights_to(trained)
+workload.finish(trained(workload.check_images).numpy())

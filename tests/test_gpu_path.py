@@ -1,0 +1,126 @@
+"""The GPU path, compiled by XLA for two logical CPU devices, against the per-client path."""
+
+import math
+import re
+
+import layer_models
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from support import blobs, flat, small_mlp, train
+
+import tff_fedavg as fedavg
+from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.models.image_layers import LocalResponseNormalization
+from tff_fedavg.runtimes import cohort_step, gpu
+from tflite_client.export.bundling import spec_of
+from tflite_client.export.pure_model import PureModel
+
+L = tf.keras.layers
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    found = [gpu.Device(f"/device:CPU:{index}", 2**30) for index in range(2)]
+    monkeypatch.setattr(gpu, "find_gpus", lambda: found)
+    return found
+
+
+def assert_same_as(reference, data, model, folder, **settings):
+    expected = train(data, model, folder / "reference", **reference, **settings)
+    result = train(data, model, folder / "gpu", device="gpu", **settings)
+    assert_allclose(flat(result.model.get_weights()), flat(expected.model.get_weights()), atol=1e-6)
+    for ours, theirs in zip(result.history, expected.history, strict=True):
+        assert (ours.clients, ours.examples) == (theirs.clients, theirs.examples)
+        assert ours.train_loss == pytest.approx(theirs.train_loss, 1e-5)
+
+
+def convolutional(*_):
+    return layer_models.image(
+        L.BatchNormalization(),
+        L.MaxPool2D(2),
+        L.DepthwiseConv2D(2, padding="same", depth_multiplier=2),
+        LocalResponseNormalization(),
+        L.Dropout(0.3),
+        L.Conv2D(3, 2, 2, activation="tanh", kernel_regularizer="l2"),
+    )
+
+
+def unequal_clients(model):
+    x, y = layer_models.examples(model, 47)
+    x = x if x.shape[1:] == layer_models.TOKENS else (np.abs(x) * 80).astype(np.uint8)
+    return fedavg.from_arrays(x, y, blobs()["client"])
+
+
+def test_a_convolutional_model_matches_tffs_executor(devices, tmp_path):
+    data = unequal_clients(convolutional())
+    settings = {"batch_size": 5, "local_epochs": 2, "proximal_mu": 0.1, "learning_rate": 0.02}
+    assert_same_as({"runtime": "tff"}, data, convolutional, tmp_path, **settings)
+
+
+def test_a_recurrent_model_matches(devices, tmp_path):
+    build = layer_models.MODELS["lstm"]
+    assert_same_as({"device": "cpu"}, unequal_clients(build()), lambda *_: build(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"algorithm": "fedsgd", "client_dropout": 0.6}, {"algorithm": "sgd", "batch_size": 20}],
+)
+def test_fedsgd_and_the_baseline_match(devices, tmp_path, settings):
+    data = fedavg.from_arrays(**blobs())
+    assert_same_as({"device": "cpu"}, data, small_mlp, tmp_path, rounds=4, **settings)
+
+
+def test_a_small_device_gets_smaller_groups_and_only_their_data(devices, tmp_path, caplog):
+    caplog.set_level("INFO")
+    devices[1] = gpu.Device(devices[1].name, 40_000)
+    data = fedavg.from_arrays(**blobs(range(30, 60)))
+    assert_same_as({"device": "cpu"}, data, small_mlp, tmp_path, server_optimizer="fedadam")
+    assert 1 < int(re.search(r"CPU:0, CPU:1, up to (\d+) clients", caplog.text)[1]) < 15
+    assert "does not fit" in caplog.text
+
+
+def test_running_out_of_memory_halves_the_groups(devices, tmp_path, monkeypatch, caplog):
+    make_plan = cohort_step.make_plan
+
+    def tight(orders, keys, clients, width):
+        if clients > 2:
+            raise tf.errors.ResourceExhaustedError(None, None, "out of memory")
+        return make_plan(orders, keys, clients, width)
+
+    monkeypatch.setattr(cohort_step, "make_plan", tight)
+    assert_same_as({"device": "cpu"}, fedavg.from_arrays(**blobs()), small_mlp, tmp_path)
+    assert "groups of 2" in caplog.text
+
+
+def test_varied_sizes_compile_few_programs(devices, tmp_path, monkeypatch):
+    traces, train_group = [], cohort_step.train_group
+    monkeypatch.setattr(cohort_step, "train_group", lambda *a: traces.append(1) or train_group(*a))
+    del devices[1]
+    data = fedavg.from_arrays(**blobs(range(1, 161)))
+    train(data, small_mlp, tmp_path, client_fraction=0.02, client_dropout=0.3, rounds=60)
+    assert 1 < len(traces) <= 1 + math.log2(160 / 10)
+
+
+def test_clients_share_each_convolution_in_the_xla_program():
+    keras_model = convolutional()
+    model = PureModel(keras_model, spec_of(keras_model))
+    plan = cohort_step.make_plan([np.arange(9)[None]] * 7, range(7), 7, 4)
+    inputs = (model.get_weights(), np.float32(0.1), *layer_models.examples(keras_model, 9), plan)
+    step = tf.function(
+        lambda *a: cohort_step.train_group(ClientUpdate(model, 4), *a),
+        jit_compile=True,
+        autograph=False,
+    )
+    program = step.experimental_get_compiler_ir(*tf.nest.map_structure(tf.constant, inputs))("hlo")
+    convolutions = [line for line in program.splitlines() if " convolution(" in line]
+    assert len(convolutions) == 8
+    assert all(re.search(r"group_count=(7|28|56)\b", line) for line in convolutions)
+    assert program.count(" while(") == 1
+
+
+def test_asking_for_an_absent_gpu_is_an_error(tmp_path):
+    with pytest.raises(fedavg.FedAvgError, match="sees no GPU"):
+        train(fedavg.from_arrays(**blobs()), small_mlp, tmp_path, device="gpu")

@@ -1,0 +1,97 @@
+"""ClientUpdate for a group of clients at once, as one XLA program."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tff_fedavg.algorithm.client_update import ClientUpdate, Tensors
+from tff_fedavg.runtimes.vectorising import map_over_clients
+from tflite_client.export import graphs, sgd
+from tflite_client.export.noise import Noise
+
+
+class Plan(NamedTuple):
+    """Every batch of every client in a group, padded to common sizes."""
+
+    rows: np.ndarray
+    """[steps, clients, batch]: places in the data on the device."""
+    mask: np.ndarray
+    keys: np.ndarray
+    steps: np.ndarray
+    """How many of the steps any client needs. It is an input, so it causes no compilation."""
+
+
+def power_of_two(size: int) -> int:
+    """Sizes are rounded up to these, so a run compiles only a few programs."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def make_plan(orders: Sequence[np.ndarray], keys: Sequence[int], clients: int, width: int) -> Plan:
+    """`orders` hold each client's rows, epoch by epoch. `width` is the size of a batch."""
+    counts = [len(order) * math.ceil(order.shape[1] / width) for order in orders]
+    rows = np.zeros((power_of_two(max(counts)), clients, width), np.int64)
+    mask = np.zeros(rows.shape, np.float32)
+    for client, (order, count) in enumerate(zip(orders, counts, strict=True)):
+        if count:
+            padding = [(0, 0), (0, -order.shape[1] % width)]
+            rows[:count, client] = np.pad(order, padding, "edge").reshape(count, width)
+            mask[:count, client] = np.pad(np.ones(order.shape), padding).reshape(count, width)
+    padded_keys = np.pad(np.array(keys, np.int32), (0, clients - len(keys)))
+    return Plan(rows, mask, padded_keys, np.array(max(counts), np.int32))
+
+
+def train_group(
+    update: ClientUpdate,
+    server_weights: tf.Tensor,
+    learning_rate: tf.Tensor,
+    x: tf.Tensor,
+    y: tf.Tensor,
+    plan: Plan,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each client's change in the weights, and its mean loss."""
+    start, clients = update.model.layout.split(server_weights), plan.keys.shape[0]
+
+    def all_take_a_step(step: tf.Tensor, weights: Tensors, loss_sums: tf.Tensor) -> tuple:
+        def one_takes_a_step(own: tuple) -> tuple[Tensors, tf.Tensor]:
+            before, batch, key = own
+            after, loss = update.step(before, start, batch, Noise(key, step), learning_rate)
+            count = tf.reduce_sum(batch.mask)
+            # A client that has run out of batches stands still.
+            kept = [tf.where(count > 0, *pair) for pair in zip(after, before, strict=True)]
+            return kept, tf.where(count > 0, loss * count, 0.0)
+
+        rows = tf.gather(plan.rows, step)
+        features = tf.cast(tf.gather(x, rows), tf.float32) / (255 if x.dtype == tf.uint8 else 1)
+        batch = sgd.Batch(
+            features, tf.cast(tf.gather(y, rows), tf.int32), tf.gather(plan.mask, step)
+        )
+        new, losses = map_over_clients(one_takes_a_step, (weights, batch, plan.keys))
+        new = [tf.reshape(a, b.shape) for a, b in zip(new, weights, strict=True)]
+        return step + 1, new, loss_sums + tf.reshape(losses, [clients])
+
+    copies = [tf.broadcast_to(tensor, [clients, *tensor.shape]) for tensor in start]
+    _, weights, loss_sums = tf.while_loop(
+        lambda step, *_: step < plan.steps, all_take_a_step, (0, copies, tf.zeros(clients))
+    )
+    flat = tf.concat([tf.reshape(tensor, [clients, -1]) for tensor in weights], 1)
+    return flat - server_weights, loss_sums / tf.maximum(tf.reduce_sum(plan.mask, [0, 2]), 1)
+
+
+def bytes_per_client(update: ClientUpdate, width: int) -> int:
+    """A generous estimate: every tensor of one step, as if none were fused or freed."""
+    spec = update.model.spec
+
+    def step(x: tf.Tensor, y: tf.Tensor, *weights: tf.Tensor) -> Tensors:
+        batch = sgd.Batch(x, y, tf.ones(width))
+        return update.step(list(weights), list(weights), batch, Noise(0, 0), tf.constant(1.0))[0]
+
+    specs = [
+        tf.TensorSpec([width, *spec.input_shape]),
+        tf.TensorSpec([width, *spec.label_shape], tf.int32),
+        *map(tf.TensorSpec, update.model.layout.shapes),
+    ]
+    operations = graphs.needed_operations(graphs.trace(step, specs).outputs)
+    return 4 * sum(out.shape.num_elements() or 0 for op in operations for out in op.outputs)

@@ -62,6 +62,15 @@ def _squares(call: Any) -> Any:
     return pfor.wrap(tf.reduce_sum(stacked**2, list(range(1, stacked.shape.rank))) / 2, True)
 
 
+def _as_one_batch(call: Any) -> Any:
+    """For an operation that treats each example alone."""
+    call.stack_inputs()
+    shape = call.op.outputs[0].shape
+    inputs = [tf.reshape(stacked.t, [-1, *shape[1:]]) for stacked in call.inputs]
+    result = pfor._create_op(call.op_type, inputs, [tf.float32], attrs=call.op.node_def.attr)
+    return pfor.wrap(tf.reshape(result.outputs[0], [-1, *shape]), True)
+
+
 def map_over_clients(function: Callable[[Any], Any], arguments: Any) -> Any:
     """`tf.vectorized_map`, for static shapes. The result must be compiled by XLA."""
     clients = tf.nest.flatten(arguments)[0].shape[0]
@@ -71,7 +80,6 @@ def map_over_clients(function: Callable[[Any], Any], arguments: Any) -> Any:
             kind = family + suffix
             registry[kind] = _grouped(kind, roles, clients, registry[kind])
     registry["L2Loss"] = _squares
-    # Like MaxPoolGrad, these treat each example alone, so the clients can join the batch.
-    registry["LRN"] = registry["LRNGrad"] = registry["MaxPoolGrad"]
+    registry["LRN"] = registry["LRNGrad"] = _as_one_batch
     with override(pfor, _pfor_converter_registry=registry):
         return tf.vectorized_map(function, arguments, warn=False)

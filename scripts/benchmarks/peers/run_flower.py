@@ -51,7 +51,8 @@ def serve(grid: Grid, _: Context) -> None:
 
 
 if __name__ == "__main__":
-    Node.start_api_server = lambda *_, **__: None  # It would query the cloud metadata service.
+    # This server would query the cloud metadata service.
+    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
     backend = {
         "client_resources": {"num_cpus": 1, "num_gpus": 0.0},
         "init_args": {"num_cpus": len(os.sched_getaffinity(0))},

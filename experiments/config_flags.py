@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from absl import flags
 
-from tff_fedavg.config import DataConfig, TrainConfig
+from tff_fedavg import DataConfig, DataSpec, FedAvgError, ServeConfig, TrainConfig
 
-Config = TypeVar("Config", DataConfig, TrainConfig)
+Config = TypeVar("Config", DataConfig, ServeConfig, TrainConfig)
 
 
 class BatchSizeParser(flags.ArgumentParser):
@@ -49,6 +49,32 @@ def define_model(values: flags.FlagValues, default: str | None = "2nn") -> None:
     )
 
 
-def read(values: flags.FlagValues, config_class: type[Config]) -> Config:
-    names = [field.name for field in dataclasses.fields(config_class) if field.name in values]
+def define_shapes(values: flags.FlagValues) -> None:
+    flags.DEFINE_list("input_shape", None, "One example's shape, such as 28,28,1.", values)
+    flags.DEFINE_integer("num_classes", None, "Goes with --input_shape.", 2, flag_values=values)
+
+
+def stated_spec(values: flags.FlagValues) -> DataSpec | None:
+    """The examples' form without any dataset: from the shape flags, or a saved model's own."""
+    from tff_fedavg.models import loading
+    from tflite_client.export.bundling import spec_of
+
+    if values.input_shape or values.num_classes:
+        sizes = [int(size) if size.isdecimal() else 0 for size in values.input_shape or ()]
+        if not (sizes and all(sizes) and values.num_classes):
+            raise FedAvgError("Give both --input_shape, such as 28,28,1, and --num_classes.")
+        spec = DataSpec(tuple(sizes), values.num_classes)
+        outputs = getattr(loading.build_model(values.model, spec), "outputs", None)
+        return dataclasses.replace(
+            spec, label_shape=tuple(outputs[0].shape[1:-1]) if outputs else ()
+        )
+    if loading.is_saved_model(values.model) and not values["dataset"].present:
+        return spec_of(loading.load_saved_model(values.model))
+    return None
+
+
+def read(
+    values: flags.FlagValues, config_class: type[Config], skip: Collection[str] = ()
+) -> Config:
+    names = [field.name for field in dataclasses.fields(config_class) if field.name not in skip]
     return config_class(**{name: values[name].value for name in names})

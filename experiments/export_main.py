@@ -26,31 +26,19 @@ def define_flags(values: flags.FlagValues) -> None:
         values,
     )
     config_flags.define_model(values, default=None)
-    flags.DEFINE_list("input_shape", None, "One example's shape, such as 28,28,1.", values)
-    flags.DEFINE_integer("num_classes", None, "Goes with --input_shape.", 2, flag_values=values)
+    config_flags.define_shapes(values)
     config_flags.define(values, fedavg.DataConfig)
 
 
 def _export_model(values: flags.FlagValues, batch_size: int) -> "ExportReport":
     """Shapes come from the flags, or from a saved model itself, or else from the dataset."""
     from tff_fedavg.models import loading
-    from tflite_client.examples import DataSpec
     from tflite_client.export import export_bundle
 
     data_config = config_flags.read(values, fedavg.DataConfig)
-    if values.input_shape or values.num_classes:
-        sizes = [int(size) if size.isdecimal() else 0 for size in values.input_shape or ()]
-        if not (sizes and all(sizes) and values.num_classes):
-            raise fedavg.FedAvgError("Give both --input_shape, such as 28,28,1, and --num_classes.")
-        spec = DataSpec(tuple(sizes), values.num_classes)
-    elif loading.is_saved_model(values.model) and not values["dataset"].present:
-        return export_bundle(loading.load_saved_model(values.model), values.output_dir, batch_size)
-    else:
-        spec = fedavg.load_data(data_config).spec
+    spec = config_flags.stated_spec(values) or fedavg.load_data(data_config).spec
     with loading.seeded(data_config.seed):
         model = loading.build_model(values.model, spec)
-    if values.input_shape and getattr(model, "outputs", None):
-        spec = DataSpec(spec.input_shape, spec.num_classes, tuple(model.outputs[0].shape[1:-1]))
     return export_bundle(model, values.output_dir, batch_size, spec)
 
 

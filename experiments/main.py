@@ -10,6 +10,10 @@ COMMANDS = {
     "train": "Simulate FedAvg or FedSGD on a Keras model",
     "inspect": "Show a dataset's clients, sizes and label skew",
     "export": "Turn a run or a Keras model into a trainable TFLite bundle",
+    "serve": "Run rounds over real devices",
+    "client": "Be one device in a coordinator's rounds",
+    "demo": "Run a coordinator and ten clients on this machine",
+    "plot": "Compare runs by rounds, bytes, updates or time",
 }
 
 
@@ -26,6 +30,10 @@ def main() -> None:
         print(_usage())
     elif command == "--version":
         print(importlib.metadata.version("tff-fedavg"))
+    elif command == "client":  # The same program runs on devices, which have no absl.
+        from tflite_client.__main__ import main as run_client
+
+        sys.exit(run_client(arguments, "tff-fedavg client"))
     elif command in COMMANDS:
         binary.run(command, importlib.import_module(f"{__package__}.{command}_main"), arguments)
     else:

@@ -1,6 +1,7 @@
 """Simulates Federated Averaging. The same command on the same folder resumes the run."""
 
 import contextlib
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from tff_fedavg import RunResult
 
 
-def define_flags(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues, skip: Collection[str] = ()) -> None:
     config_flags.define_model(values)
     flags.DEFINE_string(
         "output_dir",
@@ -22,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "The run's folder. Default: under ./runs, named by the settings.",
         values,
     )
-    config_flags.define(values, fedavg.TrainConfig)
+    config_flags.define(values, fedavg.TrainConfig, skip)
     config_flags.define(values, fedavg.DataConfig)
 
 
@@ -52,4 +53,6 @@ def report(result: "RunResult", config: fedavg.TrainConfig) -> None:
     if config.target_accuracy is not None:
         reached = f"in round {result.rounds_to_target}" if result.rounds_to_target else "not yet"
         say(f"Target of {config.target_accuracy:.2%} reached: {reached}.")
+    if result.epsilon is not None:
+        say(f"Privacy spent: epsilon {result.epsilon:.3g} at delta {config.dp_delta:g}.")
     say(f"Results are in {result.output_dir}")

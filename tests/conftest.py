@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Tests compare bits, which GPUs do not repeat.
 
 import tflite_client.export  # noqa: F401  Configures TensorFlow before any test imports it.
+
+ROOT = Path(__file__).parent.parent
 
 
 def pytest_configure():

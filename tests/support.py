@@ -1,6 +1,7 @@
 """Small data, small models, and the real command."""
 
 import csv
+import math
 import subprocess
 import sys
 import tempfile
@@ -8,8 +9,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 import tff_fedavg as fedavg
+from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.data.population import ArrayPopulation
+from tff_fedavg.runtimes.feed import ClientFeed
+from tflite_client.export.bundling import spec_of
+from tflite_client.export.pure_model import PureModel
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("tff-fedavg"))
@@ -26,8 +33,6 @@ def blobs(sizes=SIZES, seed=0):
 
 
 def small_mlp(input_shape=(5,), num_classes=3):
-    import tensorflow as tf
-
     layers = tf.keras.layers
     return tf.keras.Sequential(
         [layers.Input(input_shape), layers.Dense(6, "relu"), layers.Dense(num_classes)]
@@ -38,6 +43,16 @@ def train(data, model, folder, aggregator=None, **settings):
     """Trains on every client in every round, unless told otherwise."""
     config = fedavg.TrainConfig(**{"client_fraction": 1.0, "rounds": 1, **settings})
     return fedavg.train(data, model, config, folder, aggregator=aggregator)
+
+
+def in_simulator(keras_model, x, y, size, epochs, batch_size, mu):
+    """One client's new weights and loss, under seed 3, in round 2."""
+    model = PureModel(keras_model, spec_of(keras_model))
+    feed = ClientFeed(ArrayPopulation(x[:size], y[:size], ["é"], [size]), 3, epochs)
+    update = ClientUpdate(model, None if batch_size == math.inf else batch_size, mu)
+    inputs = [model.get_weights(), np.float32(0.1), *feed.inputs(2, 0)]
+    delta, _, loss = tf.function(update, autograph=False)(*map(tf.constant, inputs))
+    return inputs[0] + delta.numpy(), loss.numpy()
 
 
 def flat(weights):

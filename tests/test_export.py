@@ -9,18 +9,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from support import flat, run
+from support import flat, in_simulator, run
 
 import tff_fedavg as fedavg
-from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.data.population import ArrayPopulation
 from tff_fedavg.models import paper
 from tff_fedavg.models.loading import seeded
-from tff_fedavg.runtimes.feed import ClientFeed
 from tflite_client import Trainer
 from tflite_client.export import export_bundle, lowering
-from tflite_client.export.bundling import spec_of
-from tflite_client.export.pure_model import PureModel
 
 L = tf.keras.layers
 ON_DEVICE = """
@@ -47,15 +42,6 @@ def on_device(python, folder, x, y, cases):
     result = run(python, "-I", "-c", ON_DEVICE, folder, json.dumps(cases))
     assert result.returncode == 0, result.stderr
     return [(row[:-2], *row[-2:]) for row in np.load(folder / "results.npy")]
-
-
-def in_simulator(keras_model, x, y, size, epochs, batch_size, mu):
-    model = PureModel(keras_model, spec_of(keras_model))
-    feed = ClientFeed(ArrayPopulation(x[:size], y[:size], ["é"], [size]), 3, epochs)
-    update = ClientUpdate(model, None if batch_size == math.inf else batch_size, mu)
-    inputs = [model.get_weights(), np.float32(0.1), *feed.inputs(2, 0)]
-    delta, _, loss = tf.function(update, autograph=False)(*map(tf.constant, inputs))
-    return inputs[0] + delta.numpy(), loss.numpy()
 
 
 def assert_device_matches(python, folder, model, x, y, cases, tolerance):

@@ -4,44 +4,52 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tff_fedavg.config import DataConfig, TrainConfig
+from tff_fedavg.coordinator.config import ServeConfig
 from tflite_client import environment
 from tflite_client.errors import DivergedError, FedAvgError
+from tflite_client.examples import DataSpec
 
 environment.configure()
 
 if TYPE_CHECKING:
+    from tff_fedavg.coordinator.serving import serve
     from tff_fedavg.data.client_data import from_client_data, to_client_data
     from tff_fedavg.data.loading import from_arrays, load_data
     from tff_fedavg.data.population import FederatedData
     from tff_fedavg.training.exporting import export_run
-    from tff_fedavg.training.loop import RunResult, train
+    from tff_fedavg.training.loop import train
     from tff_fedavg.training.metrics import RoundMetrics
+    from tff_fedavg.training.run import RunResult
 
 # Imported on first use, since TensorFlow takes seconds to load.
 _MODULES = {
     "FederatedData": "data.population",
     "RoundMetrics": "training.metrics",
-    "RunResult": "training.loop",
+    "RunResult": "training.run",
     "export_run": "training.exporting",
     "from_arrays": "data.loading",
     "from_client_data": "data.client_data",
     "load_data": "data.loading",
+    "serve": "coordinator.serving",
     "to_client_data": "data.client_data",
     "train": "training.loop",
 }
 
 __all__ = [
     "DataConfig",
+    "DataSpec",
     "DivergedError",
     "FedAvgError",
     "FederatedData",
     "RoundMetrics",
     "RunResult",
+    "ServeConfig",
     "TrainConfig",
     "export_run",
     "from_arrays",
     "from_client_data",
     "load_data",
+    "serve",
     "to_client_data",
     "train",
 ]

@@ -2,165 +2,166 @@
 
 import dataclasses
 import math
-import numbers
 import os
-from collections.abc import Callable
 from typing import Any
 
+from tff_fedavg import settings
+from tff_fedavg.settings import setting
 from tflite_client.errors import FedAvgError
-
-Requirement = tuple[str, Callable[[Any], bool]]
-
-
-def _number(text: str, holds: Callable[[Any], bool]) -> Requirement:
-    return text, lambda v: isinstance(v, numbers.Real) and not isinstance(v, bool) and holds(v)
-
-
-def _whole(low: int, high: int = 2**31 - 1) -> Requirement:
-    return _number(
-        f"a whole number from {low} to {high:,}",
-        lambda v: isinstance(v, numbers.Integral) and low <= int(v) <= high,
-    )
-
-
-def _one_of(*choices: Any) -> Requirement:
-    return "one of " + ", ".join(map(str, choices)), lambda v: v in choices
-
-
-_TEXT: Requirement = ("a name or a path", lambda v: isinstance(v, str) and v != "")
-_POSITIVE = _number("a number above 0", lambda v: 0 < v < 1e38)
-_NOT_NEGATIVE = _number("a number, 0 or more", lambda v: 0 <= v < 1e38)
-_FRACTION = _number("a fraction from 0 to 1", lambda v: 0 <= v <= 1)
-_ABOVE_0_TO_1 = _number("a fraction above 0 and at most 1", lambda v: 0 < v <= 1)
-_BELOW_1 = _number("a fraction from 0 and below 1", lambda v: 0 <= v < 1)
-_BATCH = _number("a whole number from 1, or inf", lambda v: v == math.inf or _whole(1)[1](v))
-_SEED = _whole(0, 2**32 - 1)
-
-
-def _setting(default: Any, requirement: Requirement, doc: str, may_change: bool = False) -> Any:
-    """`may_change` marks a setting that a resumed run is free to change."""
-    metadata = {"requirement": requirement, "doc": doc, "may_change": may_change}
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-def _check(config: Any) -> None:
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        elif isinstance(value, numbers.Number) and hasattr(value, "item"):
-            value = value.item()  # A NumPy scalar, which JSON cannot hold.
-        text, holds = field.metadata["requirement"]
-        if not (value is None and field.default is None) and not holds(value):
-            raise FedAvgError(f"--{field.name} must be {text}, not {value!r}.")
-        object.__setattr__(config, field.name, value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
     """Which data to use and how to spread it over clients. docs/data.md has the details."""
 
-    dataset: str | os.PathLike[str] = _setting(
+    dataset: str | os.PathLike[str] = setting(
         "mnist_sample",
-        _TEXT,
+        settings.TEXT,
         "mnist_sample, mnist, fashion_mnist, emnist, cifar10, shakespeare, tfds:NAME, or a path.",
         may_change=True,  # Files may move; the data's fingerprint is compared instead.
     )
-    data_dir: str | os.PathLike[str] | None = _setting(
-        None, _TEXT, "A folder with the dataset's official files, or to download into.", True
-    )
-    partition: str | None = _setting(
+    data_dir: str | os.PathLike[str] | None = setting(
         None,
-        _one_of("iid", "shards", "dirichlet", "unbalanced", "natural"),
+        settings.TEXT,
+        "A folder with the dataset's official files, or to download into.",
+        True,
+    )
+    partition: str | None = setting(
+        None,
+        settings.one_of("iid", "shards", "dirichlet", "unbalanced", "natural"),
         "iid, shards, dirichlet, unbalanced or natural. Default: natural where the data has "
         "client ids, else iid.",
     )
-    num_clients: int | None = _setting(
-        None, _whole(1), "K. Default: all natural clients, else one per 200 examples, 10 to 100."
-    )
-    shards_per_client: int = _setting(2, _whole(1), "For the shards partition.")
-    dirichlet_alpha: float = _setting(0.5, _POSITIVE, "Smaller gives each client fewer classes.")
-    unbalanced_sigma: float = _setting(
-        1.0, _number("from 0 to 10", lambda v: 0 <= v <= 10), "The spread of log client sizes."
-    )
-    emnist_classes: int = _setting(62, _one_of(10, 62), "10 for digits only, or 62.")
-    client_column: str | None = _setting(None, _TEXT, "A table's column of client ids.")
-    label_column: str | None = _setting(None, _TEXT, "A table's column of labels.")
-    ignore_columns: str | None = _setting(
-        None, _TEXT, "A table's columns to leave out, separated by commas."
-    )
-    decimal: str | None = _setting(
+    num_clients: int | None = setting(
         None,
-        _one_of("point", "comma"),
+        settings.whole(1),
+        "K. Default: all natural clients, else one per 200 examples, 10 to 100.",
+    )
+    shards_per_client: int = setting(2, settings.whole(1), "For the shards partition.")
+    dirichlet_alpha: float = setting(
+        0.5, settings.POSITIVE, "Smaller gives each client fewer classes."
+    )
+    unbalanced_sigma: float = setting(
+        1.0, settings.between(0, 10), "The spread of log client sizes."
+    )
+    emnist_classes: int = setting(62, settings.one_of(10, 62), "10 for digits only, or 62.")
+    client_column: str | None = setting(None, settings.TEXT, "A table's column of client ids.")
+    label_column: str | None = setting(None, settings.TEXT, "A table's column of labels.")
+    ignore_columns: str | None = setting(
+        None, settings.TEXT, "A table's columns to leave out, separated by commas."
+    )
+    decimal: str | None = setting(
+        None,
+        settings.one_of("point", "comma"),
         "A table's decimal mark, point or comma, if it is in doubt.",
     )
-    test_fraction: float = _setting(
-        0.2, _BELOW_1, "The share of each client held out, for tables and image folders."
+    standardise: bool = setting(
+        True, settings.SWITCH, "Scale a table's columns to mean 0 and deviation 1."
     )
-    image_size: int | None = _setting(
-        None, _whole(1, 4096), "Resize images to this many pixels square (folders and tfds:NAME)."
+    test_fraction: float = setting(
+        0.2, settings.BELOW_1, "The share of each client held out, for tables and image folders."
     )
-    seed: int = _setting(0, _SEED, "All randomness follows from it.")
+    image_size: int | None = setting(
+        None,
+        settings.whole(1, 4096),
+        "Resize images to this many pixels square (folders and tfds:NAME).",
+    )
+    seed: int = setting(0, settings.SEED, "All randomness follows from it.")
 
     def __post_init__(self) -> None:
-        _check(self)
+        settings.check(self)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     """The algorithm's settings, under the paper's names. docs/training.md has the details."""
 
-    algorithm: str = _setting(
+    algorithm: str = setting(
         "fedavg",
-        _one_of("fedavg", "fedsgd", "sgd"),
+        settings.one_of("fedavg", "fedsgd", "sgd"),
         "fedavg; fedsgd (E=1, B=inf); or sgd, the central baseline of one batch a round.",
     )
-    client_fraction: float = _setting(0.1, _FRACTION, "C. 0 means one client a round.")
-    local_epochs: int = _setting(1, _whole(1, 100_000), "E.")
-    batch_size: float | None = _setting(
-        None, _BATCH, "B, a number or inf. Default: 10 for fedavg, inf for fedsgd, 100 for sgd."
+    client_fraction: float = setting(0.1, settings.FRACTION, "C. 0 means one client a round.")
+    local_epochs: int = setting(1, settings.whole(1, 100_000), "E.")
+    batch_size: float | None = setting(
+        None,
+        settings.BATCH,
+        "B, a number or inf. Default: 10 for fedavg, inf for fedsgd, 100 for sgd.",
     )
-    learning_rate: float = _setting(0.1, _NOT_NEGATIVE, "The clients' rate, eta.")
-    learning_rate_decay: float = _setting(1.0, _ABOVE_0_TO_1, "The rate's factor per round.")
-    proximal_mu: float = _setting(0.0, _NOT_NEGATIVE, "FedProx's mu.")
-    server_optimizer: str = _setting(
+    learning_rate: float = setting(0.1, settings.NOT_NEGATIVE, "The clients' rate, eta.")
+    learning_rate_decay: float = setting(1.0, settings.ABOVE_0_TO_1, "The rate's factor per round.")
+    proximal_mu: float = setting(0.0, settings.NOT_NEGATIVE, "FedProx's mu.")
+    server_optimizer: str = setting(
         "sgd",
-        _one_of("sgd", "fedavgm", "fedadam", "fedyogi", "fedadagrad"),
+        settings.one_of("sgd", "fedavgm", "fedadam", "fedyogi", "fedadagrad"),
         "sgd (plain averaging), fedavgm, fedadam, fedyogi or fedadagrad.",
     )
-    server_learning_rate: float | None = _setting(
-        None, _POSITIVE, "Default: 1 for sgd and fedavgm, 0.01 for the adaptive optimisers."
+    server_learning_rate: float | None = setting(
+        None, settings.POSITIVE, "Default: 1 for sgd and fedavgm, 0.01 for the adaptive optimisers."
     )
-    server_momentum: float | None = _setting(
-        None, _BELOW_1, "beta_1. Default: 0.9, or 0 for fedadagrad."
+    server_momentum: float | None = setting(
+        None, settings.BELOW_1, "beta_1. Default: 0.9, or 0 for fedadagrad."
     )
-    server_beta2: float = _setting(0.99, _BELOW_1, "beta_2 of fedadam and fedyogi.")
-    server_tau: float = _setting(1e-3, _POSITIVE, "The adaptive optimisers' tau.")
-    availability: float = _setting(1.0, _ABOVE_0_TO_1, "The share of clients that are online.")
-    rounds_per_day: int = _setting(0, _whole(0), "The length of a daily cycle of availability.")
-    client_dropout: float = _setting(0.0, _FRACTION, "The chance that a client never reports.")
-    over_selection: float = _setting(
+    server_beta2: float = setting(0.99, settings.BELOW_1, "beta_2 of fedadam and fedyogi.")
+    server_tau: float = setting(1e-3, settings.POSITIVE, "The adaptive optimisers' tau.")
+    availability: float = setting(
+        1.0, settings.ABOVE_0_TO_1, "The share of clients that are online."
+    )
+    rounds_per_day: int = setting(
+        0, settings.whole(0), "The length of a daily cycle of availability."
+    )
+    client_dropout: float = setting(
+        0.0, settings.FRACTION, "The chance that a client never reports."
+    )
+    over_selection: float = setting(
         1.0,
-        _number("from 1 to 100", lambda v: 1 <= v <= 100),
+        settings.between(1, 100),
         "Select this many times the cohort; the first to report count.",
     )
-    rounds: int = _setting(100, _whole(0), "Stop after this round.", may_change=True)
-    target_accuracy: float | None = _setting(
-        None, _FRACTION, "Stop at this test accuracy, a fraction.", may_change=True
+    dp_noise_multiplier: float | None = setting(
+        None, settings.NOT_NEGATIVE, "Turns on user-level DP: the noise's deviation over the clip."
     )
-    eval_every: int = _setting(1, _whole(1), "Rounds between evaluations.")
-    seed: int = _setting(0, _SEED, "All randomness follows from it.")
-    runtime: str = _setting(
-        "local", _one_of("local", "ray", "tff"), "local, ray, or tff (the slow reference).", True
+    dp_target_epsilon: float | None = setting(
+        None, settings.POSITIVE, "Find the noise for this epsilon, and never spend more.", True
     )
-    device: str = _setting("auto", _one_of("auto", "cpu", "gpu"), "auto, cpu or gpu.", True)
-    workers: int | None = _setting(
-        None, _whole(1, 4096), "Cores or Ray workers to use. Default: all.", may_change=True
+    dp_clip: float = setting(1.0, settings.POSITIVE, "Under DP, each update's largest L2 norm.")
+    dp_clip_quantile: float | None = setting(
+        None, settings.ABOVE_0_TO_1, "Adapt the clip to this quantile of the norms, such as 0.5."
     )
-    ray_address: str | None = _setting(None, _TEXT, "HOST:PORT of a Ray cluster to join.", True)
+    dp_delta: float = setting(
+        1e-5, settings.number("above 0 and below 1", lambda v: 0 < v < 1), "DP's delta."
+    )
+    secure_aggregation: bool = setting(
+        False, settings.SWITCH, "The server learns only the sum. A simulation only quantises."
+    )
+    secure_range: float = setting(
+        1024.0, settings.POSITIVE, "Secure aggregation cuts n_k times a weight's change to this."
+    )
+    quantization_bits: int | None = setting(None, settings.whole(1, 8), "Bits for each value sent.")
+    subsampling: int = setting(1, settings.whole(1, 1024), "Send one value in this many.")
+    rotation: bool = setting(True, settings.SWITCH, "Rotate updates before compressing them.")
+    rounds: int = setting(100, settings.whole(0), "Stop after this round.", may_change=True)
+    target_accuracy: float | None = setting(
+        None, settings.FRACTION, "Stop at this test accuracy, a fraction.", may_change=True
+    )
+    eval_every: int = setting(1, settings.whole(1), "Rounds between evaluations.")
+    seed: int = setting(0, settings.SEED, "All randomness follows from it.")
+    runtime: str = setting(
+        "local",
+        settings.one_of("local", "ray", "tff"),
+        "local, ray, or tff (the slow reference).",
+        True,
+    )
+    device: str = setting("auto", settings.one_of("auto", "cpu", "gpu"), "auto, cpu or gpu.", True)
+    workers: int | None = setting(
+        None, settings.whole(1, 4096), "Cores or Ray workers to use. Default: all.", may_change=True
+    )
+    ray_address: str | None = setting(
+        None, settings.TEXT, "HOST:PORT of a Ray cluster to join.", True
+    )
 
     def __post_init__(self) -> None:
-        _check(self)
+        settings.check(self)
         if self.algorithm != "fedavg" and self.local_epochs != 1:
             raise FedAvgError(f"--algorithm={self.algorithm} means --local_epochs=1.")
         if self.algorithm == "fedsgd" and self.batch_size not in (None, math.inf):
@@ -176,6 +177,42 @@ class TrainConfig:
         if self.device == "gpu" and self.runtime != "local":
             raise FedAvgError("--device=gpu needs --runtime=local.")
 
+        self._check_privacy()
+
+    def _check_privacy(self) -> None:
+        if self.algorithm == "sgd" and (
+            self.is_private or self.is_compressed or self.secure_aggregation
+        ):
+            raise FedAvgError(
+                "--algorithm=sgd has no clients, so no uploads to protect or compress."
+            )
+        if not self.is_private and (
+            self.dp_clip != 1 or self.dp_clip_quantile or self.dp_delta != 1e-5
+        ):
+            raise FedAvgError("The --dp_ flags need --dp_noise_multiplier or --dp_target_epsilon.")
+        if self.is_private and self.over_selection > 1:
+            raise FedAvgError(
+                "--over_selection lets one client displace another, which DP's Poisson sampling "
+                "does not allow."
+            )
+        if self.secure_aggregation and self.is_compressed:
+            raise FedAvgError(
+                "Compressed updates each have their own ranges and positions, so "
+                "--secure_aggregation cannot add them."
+            )
+        if self.secure_aggregation and self.dp_clip_quantile:
+            raise FedAvgError(
+                "--dp_clip_quantile needs each update's norm, which --secure_aggregation hides."
+            )
+
+    @property
+    def is_private(self) -> bool:
+        return self.dp_noise_multiplier is not None or self.dp_target_epsilon is not None
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.quantization_bits is not None or self.subsampling > 1
+
     @property
     def local_batch_size(self) -> int | None:
         """B with its default filled in, and None for infinity."""
@@ -184,12 +221,7 @@ class TrainConfig:
 
 
 def to_json(config: DataConfig | TrainConfig) -> dict[str, Any]:
-    settings = dataclasses.asdict(config)
+    values = dataclasses.asdict(config)
     if isinstance(config, TrainConfig):
-        settings["batch_size"] = config.local_batch_size or "inf"
-    return settings
-
-
-def train_config_from_json(settings: dict[str, Any]) -> TrainConfig:
-    batch_size = math.inf if settings["batch_size"] == "inf" else settings["batch_size"]
-    return TrainConfig(**{**settings, "batch_size": batch_size})
+        values["batch_size"] = config.local_batch_size or "inf"
+    return values

@@ -42,3 +42,21 @@ def batch_order(seed: int, round_number: int, client_id: str, epoch: int, size: 
 def noise_key(seed: int, round_number: int, client_id: str) -> int:
     """The 31-bit key from which a client's dropout masks and augmentation follow in one round."""
     return derive_key(seed, round_number, fnv1a(client_id), _NOISE_STREAM) >> 33
+
+
+UPLOAD_STEP = 2**31 - 2
+"""The step whose noise drives compression. No training step has this number."""
+
+
+def _mix32(value: np.ndarray) -> np.ndarray:
+    value = (value ^ (value >> np.uint32(16))) * np.uint32(0x85EBCA6B)
+    value = (value ^ (value >> np.uint32(13))) * np.uint32(0xC2B2AE35)
+    return value ^ (value >> np.uint32(16))
+
+
+def upload_noise(key: int, stream: int, count: int) -> np.ndarray:
+    """float32 values in (0, 1), by the hash that exported models use for dropout."""
+    state = _mix32(np.array([key], np.uint32))
+    for part in ([UPLOAD_STEP], [stream], [0], np.arange(count)):
+        state = _mix32(state ^ (np.asarray(part, np.uint32) + np.uint32(1)) * np.uint32(0x9E3779B9))
+    return ((state >> np.uint32(9)).astype(np.float32) + np.float32(0.5)) * np.float32(2.0**-23)

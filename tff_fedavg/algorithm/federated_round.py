@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tff_fedavg.algorithm import server_optimizers
 from tff_fedavg.algorithm.server_update import all_finite, server_update
+from tff_fedavg.algorithm.uploads import Upload
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.tff_import import tff
 from tflite_client.export.pure_model import PureModel
@@ -27,10 +28,12 @@ def build_round(
     client_work: Callable[..., Sequence[tf.Tensor]],
     data_specs: list[tf.TensorSpec],
     aggregator: Any = None,
+    upload: Upload | None = None,
 ) -> FederatedRound:
     """`client_work` maps (weights, rate, *data) to (change in the weights, n_k, loss).
 
     `aggregator` is a weighted `tff.aggregators` factory; the default is the paper's mean.
+    `upload` is what the change loses in transit. The last of the data is the client's noise key.
     """
     optimizer = server_optimizers.from_config(config)
     vector = tff.TensorType(np.float32, [model.layout.size])
@@ -61,12 +64,17 @@ def build_round(
             examples=tf.cast(examples, tf.int64),
             loss=tf.cast(tf.where(sound, loss * weight, 0.0), tf.float64),
         )
-        return collections.OrderedDict(delta=tf.where(sound, delta, 0.0), weight=weight, sums=sums)
+        delta = tf.where(sound, delta, 0.0)
+        if upload:
+            delta = upload(delta, examples, data[-1])
+        return collections.OrderedDict(delta=delta, weight=weight, sums=sums)
 
     @tff.tensorflow.computation
     def update(state: Any, mean_delta: Any, aggregator_state: Any, sums: Any) -> Any:
+        # Under DP, skipping an empty round would reveal that it was empty.
+        wanted = (sums["examples"] > 0) | config.is_private
         weights, slots, applied = server_update(
-            model, optimizer, state["weights"], state["slots"], mean_delta, sums["examples"]
+            model, optimizer, state["weights"], state["slots"], mean_delta, wanted
         )
         values = (state["rounds_done"] + 1, weights, slots, aggregator_state)
         new_state = collections.OrderedDict(zip(state_type, values, strict=True))

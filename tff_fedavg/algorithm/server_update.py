@@ -16,11 +16,11 @@ def server_update(
     weights: tf.Tensor,
     slots: Slots,
     mean_delta: tf.Tensor,
-    examples: tf.Tensor,
+    wanted: tf.Tensor,
 ) -> tuple[tf.Tensor, Slots, tf.Tensor]:
     """Returns the new weights and slots, and whether they changed.
 
-    They do not if no example stands behind the change, or if the result is not finite.
+    They do not unless the change is `wanted`, or if the result is not finite.
     """
     step, new_slots = optimizer.step(mean_delta, slots)
     tensors, steps, deltas = (model.layout.split(flat) for flat in (weights, step, mean_delta))
@@ -29,7 +29,9 @@ def server_update(
     # Statistics are averaged whatever the optimiser: momentum could make a variance negative.
     for index in set(model.statistics) - set(model.trainable):
         tensors[index] += deltas[index]
+    for index in model.variances:  # Noise and compression may overshoot.
+        tensors[index] = tf.maximum(tensors[index], 0.0)
     new = (model.layout.join(tensors), *new_slots)
-    applied = tf.reduce_all([examples > 0, *map(all_finite, new)])
+    applied = tf.reduce_all([wanted, *map(all_finite, new)])
     kept = [tf.where(applied, *pair) for pair in zip(new, (weights, *slots), strict=True)]
     return kept[0], tuple(kept[1:]), applied

@@ -85,11 +85,13 @@ def assemble(
     return FederatedData(train, test, spec, has_client_ids=client is not None)
 
 
-def read_npz(path: Path) -> FederatedData:
+def read_npz(path: Path, test_alone: bool = False) -> FederatedData:
     with reading(path, "an .npz file"):
         with zipfile.ZipFile(path) as archive:
             require_memory(sum(entry.file_size for entry in archive.infolist()), path)
         with np.load(path) as file:
+            if sorted(file.files) == ["x_test", "y_test"] and test_alone:
+                return assemble(str(path), file["x_test"], file["y_test"])
             if not {"x", "y"} <= set(file.files):
                 raise FedAvgError(f"{path} must hold the arrays x and y, but holds {file.files}.")
             if unknown := sorted(set(file.files) - set(_NPZ_KEYS)):

@@ -122,4 +122,5 @@ def read_table(path: Path, config: DataConfig) -> FederatedData:
     order = np.argsort(owners, kind="stable")
     train = ArrayPopulation(x, labels.codes(classes), ids, np.bincount(owners), order)
     _LOGGER.info("Read %d rows under the header in row %d.", len(x), table.header_row)
-    return _standardised(hold_out(FederatedData(train, None, spec, bool(clients)), config), x)
+    data = hold_out(FederatedData(train, None, spec, bool(clients)), config)
+    return _standardised(data, x) if config.standardise else data

@@ -39,9 +39,9 @@ class Pieces:
     def work(self, client_data: Arrays, message: Arrays) -> Arrays:
         return self._runner("work")(*client_data, *message)
 
-    def accumulate(self, updates: Iterable[Arrays]) -> Arrays:
+    def accumulate(self, updates: Iterable[Arrays], start: Arrays | None = None) -> Arrays:
         """Adds up updates in the order given, holding one at a time."""
-        total = self._runner("zero")()
+        total = start or self._runner("zero")()
         for update in updates:
             total = self._runner("accumulate")(*total, *update)
         return total

@@ -12,7 +12,7 @@ from tff_fedavg.runtimes.interface import Arrays
 from tff_fedavg.runtimes.sessions import GraphRunner
 from tff_fedavg.tff_import import tff
 from tflite_client.errors import FedAvgError
-from tflite_client.export.graphs import GraphFunction
+from tflite_client.export.graphs import GraphFunction, all_nodes
 
 
 def _no_grappler() -> tf.compat.v1.ConfigProto:
@@ -30,8 +30,13 @@ def _tensor_names(binding: Any) -> list[str]:
 
 def _to_graph(piece: Any) -> GraphFunction:
     proto = tff.framework.serialize_computation(piece).tensorflow
+    graph_def = tf.compat.v1.GraphDef.FromString(proto.graph_def.value)
+    for node in all_nodes(graph_def):
+        # A seed here would repeat DP's noise after a restart. Zero asks the system for entropy.
+        if "seed2" in node.attr:
+            node.attr["seed"].i = node.attr["seed2"].i = 0
     return GraphFunction(
-        proto.graph_def.value,
+        graph_def.SerializeToString(),
         tuple(_tensor_names(proto.parameter)),
         tuple(_tensor_names(proto.result)),
         proto.initialize_op,

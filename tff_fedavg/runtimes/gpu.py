@@ -92,7 +92,12 @@ class GpuRuntime:
         with self._tracing:  # A trace borrows the Keras model.
             program = self._train.get_concrete_function(*inputs)
         deltas, losses = program(*inputs)
-        return deltas, tf.constant(sizes + [0] * (self.group_size - len(sizes))), losses
+        return (
+            deltas,
+            tf.constant(sizes + [0] * (self.group_size - len(sizes))),
+            losses,
+            inputs[-1].keys,
+        )
 
     def _partial_sum(
         self, index: int, number: int, cohort: Sequence[int], message: Arrays

@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_fedavg.algorithm import aggregators
 from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.algorithm.federated_round import FederatedRound, build_round
+from tff_fedavg.algorithm.uploads import Upload
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data.population import Population
 from tff_fedavg.runtimes import compiler, gpu
@@ -47,14 +49,19 @@ def choose_gpus(config: TrainConfig) -> list[gpu.Device]:
     return devices
 
 
-def reported_round(model: PureModel, config: TrainConfig, aggregator: Any = None) -> FederatedRound:
-    """The round for clients that train elsewhere, and hand in (change, n_k, loss)."""
-    specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([], tf.int32), tf.TensorSpec([])]
-    return build_round(model, config, lambda weights, rate, *report: report, specs, aggregator)
+def reported_round(
+    model: PureModel, config: TrainConfig, aggregator: Any, upload: Upload | None = None
+) -> FederatedRound:
+    """The round for clients that train elsewhere, and hand in (change, n_k, loss, noise key)."""
+    whole, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([])
+    specs = [tf.TensorSpec([model.layout.size]), whole, real, whole]
+    return build_round(
+        model, config, lambda w, rate, *report: report[:3], specs, aggregator, upload
+    )
 
 
 def _simulated_round(
-    update: ClientUpdate, config: TrainConfig, epochs: int, aggregator: Any
+    update: ClientUpdate, config: TrainConfig, epochs: int, aggregator: Any, upload: Upload | None
 ) -> FederatedRound:
     model = update.model
     data_specs = [
@@ -65,7 +72,7 @@ def _simulated_round(
     ]
     message_specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([])]
     work = GraphFunction.trace(update, message_specs + data_specs)
-    return build_round(model, config, work, data_specs, aggregator)
+    return build_round(model, config, work, data_specs, aggregator, upload)
 
 
 def start(
@@ -77,12 +84,13 @@ def start(
     gpus: Sequence[gpu.Device] = (),
 ) -> tuple[Runtime, Arrays]:
     """Returns a runtime, which the caller must close, and the server's state before round 1."""
+    upload = aggregators.simulated_upload(config, cohort_size)
     if gpus:
         update = ClientUpdate(model, config.local_batch_size, config.proximal_mu)
-        federated_round = reported_round(model, config, aggregator)
+        federated_round = reported_round(model, config, aggregator, upload)
     else:
         update = _client_update(model, config, feed)
-        federated_round = _simulated_round(update, config, feed.epochs, aggregator)
+        federated_round = _simulated_round(update, config, feed.epochs, aggregator, upload)
     state = compiler.initial_state(federated_round, model.get_weights())
     if config.runtime == "tff":
         from tff_fedavg.runtimes.reference import ReferenceRuntime

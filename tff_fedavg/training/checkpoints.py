@@ -29,8 +29,10 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Older checkpoints go only once the new one is safely on disk."""
     path = folder / f"round-{len(checkpoint.history):010d}.npz"
     table = metrics.to_table(checkpoint.history)
+    # An aggregator's strings come as objects, which NumPy would pickle.
+    state = [a.astype("S") if a.dtype == object else a for a in map(np.asarray, checkpoint.state)]
     with atomic_path(path) as partial:
-        np.savez(partial, *checkpoint.state, format_version=FORMAT_VERSION, metrics=table)
+        np.savez(partial, *state, format_version=FORMAT_VERSION, metrics=table)
     for old in [other for other in _newest_first(folder) if other <= path][_KEPT:]:
         old.unlink()
 

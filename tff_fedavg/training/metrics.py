@@ -13,7 +13,7 @@ class RoundMetrics:
 
     round: int
     clients: int
-    examples: int
+    examples: int | None
     train_loss: float | None
     test_loss: float | None
     test_accuracy: float | None
@@ -26,6 +26,8 @@ class RoundMetrics:
     client_accuracy_worst: float | None = None
     client_accuracy_p10: float | None = None
     client_accuracy_median: float | None = None
+    abandoned: int = 0
+    epsilon: float | None = None
 
     def values(self) -> list[float | None]:
         return [getattr(self, name) for name in COLUMNS]
@@ -47,6 +49,8 @@ def from_table(table: np.ndarray) -> list[RoundMetrics]:
         {name: None if value != value else value for name, value in zip(names, row, strict=True)}
         for row in table.tolist()
     ]
+    for row in rows:
+        row["examples"] = None if row["examples"] is None else int(row["examples"])
     return [RoundMetrics(**row) for row in rows]
 
 

@@ -3,27 +3,36 @@
 import dataclasses
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from tff_fedavg import config as settings
-from tff_fedavg.data.population import FederatedData
+from tff_fedavg.coordinator.config import ServeConfig
 from tflite_client.errors import FedAvgError, reading
+from tflite_client.examples import DataSpec
 
 FORMAT_VERSION = 1
 FILE_NAME = "config.json"
-_SECTIONS = {"train": settings.TrainConfig, "data": settings.DataConfig}
+_SECTIONS = {"train": settings.TrainConfig, "data": settings.DataConfig, "serve": ServeConfig}
 
 
 def describe(
-    config: settings.TrainConfig, data: FederatedData, model: dict[str, Any], aggregator: Any
+    config: settings.TrainConfig,
+    data: settings.DataConfig,
+    spec: DataSpec,
+    fingerprint: str | None,
+    model: dict[str, Any],
+    aggregator: Any = None,
+    serve: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     record = {
         "format_version": FORMAT_VERSION,
         "train": settings.to_json(config),
-        "data": settings.to_json(data.config),
-        "data_fingerprint": data.fingerprint,
-        "data_spec": dataclasses.asdict(data.spec),
+        "data": settings.to_json(data),
+        "serve": serve,
+        "data_fingerprint": fingerprint,
+        "data_spec": dataclasses.asdict(spec),
         "model": model,
         "aggregator": aggregator and type(aggregator).__name__,
     }
@@ -48,16 +57,17 @@ def _fixed(record: dict[str, Any]) -> dict[str, Any]:
     for section, config_class in _SECTIONS.items():
         for field in dataclasses.fields(config_class):
             if not field.metadata["may_change"]:
-                fixed[section, field.name] = record[section].get(field.name, field.default)
+                fixed[section, field.name] = (record[section] or {}).get(field.name, field.default)
     return {
         "settings": fixed,
+        "the command, train or serve,": record["serve"] is None,
         "the model": record["model"]["fingerprint"],
         "the data": (record["data_fingerprint"], record["data_spec"]["num_classes"]),
         "the aggregator": record["aggregator"],
     }
 
 
-def short_hash(record: dict[str, Any]) -> str:
+def default_folder(record: dict[str, Any]) -> Path:
     """The same for any two commands of which one can resume the other."""
     defaults = {
         (section, field.name): field.default
@@ -67,7 +77,11 @@ def short_hash(record: dict[str, Any]) -> str:
     fixed = _fixed(record)
     # Leaving defaults out keeps the name stable when a release adds a setting.
     fixed["settings"] = sorted((k, v) for k, v in fixed["settings"].items() if v != defaults[k])
-    return hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(json.dumps(fixed).encode()).hexdigest()[:8]
+    names = (record["data"]["dataset"], record["model"]["source"] or "model")
+    return Path(
+        "runs", "-".join([*(re.sub(r"\W+", "_", Path(name).name) for name in names), digest])
+    )
 
 
 def check_resumable(folder: Path, record: dict[str, Any]) -> None:

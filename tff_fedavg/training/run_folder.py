@@ -72,12 +72,12 @@ class RunFolder:
         self._logs = MetricLogs(path, self.latest.history)
         self.save()
 
-    def add_round(self, state: Arrays, metrics: RoundMetrics) -> None:
+    def add_round(self, state: Arrays, metrics: RoundMetrics, save_now: bool = False) -> None:
         # One assignment, so that Ctrl-C cannot come between the state and its metrics.
         self.latest = Checkpoint(state, [*self.latest.history, metrics])
-        self._logs.append(metrics)
-        if time.monotonic() >= self._next_save:
+        if save_now or time.monotonic() >= self._next_save:
             self.save()
+        self._logs.append(metrics)
 
     def save(self) -> None:
         started = time.monotonic()

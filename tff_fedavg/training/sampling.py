@@ -1,4 +1,4 @@
-"""Which clients take part in a round, as a function of (seed, round)."""
+"""Which clients take part in a round, as a function of (seed, round), except under DP."""
 
 import itertools
 import math
@@ -36,6 +36,17 @@ def _shuffled(count: int, generator: random.Random) -> Iterator[int]:
         moved[other] = moved.pop(position, position)
 
 
+def _poisson(count: int, rate: float) -> Iterator[int]:
+    """Each client, independently. Amplification needs this to be secret, so it has no seed."""
+    entropy, client = random.SystemRandom(), -1
+    while True:
+        skipped = math.log1p(-entropy.random()) / math.log1p(-rate) if rate < 1 else 0
+        client += 1 + int(skipped)
+        if client >= count:
+            return
+        yield client
+
+
 def sample_cohort(config: TrainConfig, sizes: np.ndarray, round_number: int) -> Cohort:
     generator = random.Random(derive_key(config.seed, round_number))
     num_clients = len(sizes)
@@ -47,8 +58,14 @@ def sample_cohort(config: TrainConfig, sizes: np.ndarray, round_number: int) -> 
         return config.availability == 1 or generator.random() < config.availability
 
     goal = cohort_size(config.client_fraction, num_clients)
-    wanted = math.ceil(goal * config.over_selection - _ROUNDING)
-    selected = list(itertools.islice(filter(is_online, _shuffled(num_clients, generator)), wanted))
+    if config.is_private:
+        selected = list(filter(is_online, _poisson(num_clients, goal / num_clients)))
+        goal = num_clients
+    else:
+        wanted = math.ceil(goal * config.over_selection - _ROUNDING)
+        selected = list(
+            itertools.islice(filter(is_online, _shuffled(num_clients, generator)), wanted)
+        )
     survivors = [client for client in selected if generator.random() >= config.client_dropout]
     reporting = sorted(survivors[:goal], key=lambda client: (-sizes[client], client))
     return Cohort(reporting, len(selected), len(selected) - len(survivors))

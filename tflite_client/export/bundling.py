@@ -57,6 +57,7 @@ def _manifest(model: PureModel, content: bytes, batch_size: int) -> dict[str, An
             {"name": name, "shape": shape, "trainable": index in model.trainable}
             for index, (name, shape) in enumerate(zip(layout.names, layout.shapes, strict=True))
         ],
+        "num_outputs": model.num_outputs,
         "has_batch_statistics": bool(model.statistics),
         "data": dataclasses.asdict(spec),
         "operators": converter.operators(content),

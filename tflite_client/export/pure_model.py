@@ -73,6 +73,8 @@ class PureModel:
         self.statistics: list[int] = []
         """Indices of the weights that a forward pass updates, such as BatchNorm's."""
         self._trace_once()
+        variances = {id(getattr(layer, "moving_variance", None)) for layer in self.layers}
+        self.variances = [i for i in self.statistics if id(self.variables[i]) in variances]
 
     def get_weights(self) -> np.ndarray:
         return self.layout.flatten([variable.numpy() for variable in self.variables])
@@ -178,6 +180,7 @@ class PureModel:
             raise FedAvgError(
                 f"The model has {width} outputs, but the labels run up to {spec.num_classes - 1}."
             )
+        self.num_outputs = max(width, 2)
         scores = outputs.numpy()
         return width > 1 and scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-4)
 

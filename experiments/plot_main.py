@@ -1,0 +1,35 @@
+"""Draws the test accuracy of one or more runs."""
+
+from pathlib import Path
+
+from absl import flags
+
+from tff_fedavg import FedAvgError
+
+from .binary import say
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    axes = ["rounds", "bytes", "updates", "time"]
+    flags.DEFINE_list("run_dir", None, "Run folders, separated by commas. Required.", values)
+    flags.DEFINE_list("labels", None, "One for each run. Default: the folders' names.", values)
+    flags.DEFINE_enum("x_axis", "rounds", axes, "The cost to draw accuracy against.", values)
+    flags.DEFINE_float("target_accuracy", None, "A line. Default: the first run's.", 0, 1, values)
+    flags.DEFINE_float("min_accuracy", None, "The bottom of the picture.", 0, 1, values)
+    flags.DEFINE_string("output", "accuracy.png", "A .png, .svg or .pdf file.", values)
+
+
+def main(values: flags.FlagValues) -> None:
+    from tff_fedavg.analysis.comparison import plot_runs
+
+    if not values.run_dir:
+        raise FedAvgError("Give --run_dir, with one or more run folders.")
+    plot_runs(
+        [Path(folder) for folder in values.run_dir],
+        Path(values.output),
+        values.x_axis,
+        values.labels,
+        values.target_accuracy,
+        values.min_accuracy,
+    )
+    say(f"Wrote {values.output}")

@@ -1,0 +1,89 @@
+"""Runs rounds over real devices. The same command on the same folder resumes the run."""
+
+import contextlib
+import gc
+import resource
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+import tff_fedavg as fedavg
+from tff_fedavg.coordinator.config import SIMULATION_ONLY
+
+from . import config_flags, train_main
+from .binary import say
+
+if TYPE_CHECKING:
+    from tff_fedavg.data.population import Population
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    config_flags.define(values, fedavg.ServeConfig)
+    flags.DEFINE_string("initial_run", None, "Start from this run's model and weights.", values)
+    config_flags.define_shapes(values)
+    train_main.define_flags(values, skip=set(SIMULATION_ONLY) - {"client_fraction"})
+    values["client_fraction"].help = "Ignored: --clients_per_round sets the cohort."
+    values["dataset"].help += " Only its test data and its shapes are used."
+
+
+def _test_data(values: flags.FlagValues) -> tuple[fedavg.DataSpec, "Population | None"]:
+    from tff_fedavg.data.arrays import read_npz
+
+    config = config_flags.read(values, fedavg.DataConfig)
+    path = Path(config.dataset)
+    is_npz = path.suffix.lower() == ".npz"
+    data = read_npz(path, test_alone=True) if is_npz else fedavg.load_data(config)
+    if data.test is None:
+        say(f"Evaluating on all of {config.dataset}.")
+    return data.spec, data.train if data.test is None else data.test
+
+
+def _model_and_data(values: flags.FlagValues) -> tuple[Any, fedavg.DataSpec, "Population | None"]:
+    from tff_fedavg.training.exporting import load_run
+
+    model, spec = values.model, None
+    if values.initial_run:
+        loaded, _ = load_run(values.initial_run, model if values["model"].present else None)
+        model, spec = loaded.keras_model, loaded.spec
+    spec = spec or config_flags.stated_spec(values)
+    if spec and not values["dataset"].present:
+        return model, spec, None
+    found, test = _test_data(values)
+    if spec and (found.input_shape != spec.input_shape or found.num_classes > spec.num_classes):
+        raise fedavg.FedAvgError(
+            f"The test data has shape {found.input_shape} and {found.num_classes} classes, but the "
+            f"model takes {spec.input_shape} and {spec.num_classes}."
+        )
+    if spec and found.feature_mean != spec.feature_mean:
+        raise fedavg.FedAvgError("The test table is scaled differently from the model's own data.")
+    return model, spec or found, test
+
+
+def main(values: flags.FlagValues, on_ready: Callable[[str], None] | None = None) -> None:
+    from .progress import Progress
+
+    config = config_flags.read(values, fedavg.TrainConfig, skip=SIMULATION_ONLY)
+    server = config_flags.read(values, fedavg.ServeConfig)
+    model, spec, test = _model_and_data(values)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def ready(url: str) -> None:
+        gc.freeze()  # Sweeping TensorFlow's many objects would stall check-ins.
+        if on_ready:
+            on_ready(url)
+
+    with contextlib.closing(Progress(config.rounds)) as progress:
+        result = fedavg.serve(
+            model,
+            spec,
+            config,
+            server,
+            values.output_dir,
+            test=test,
+            on_ready=ready,
+            on_round=progress,
+        )
+    train_main.report(result, config)

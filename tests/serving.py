@@ -1,0 +1,120 @@
+"""A real coordinator and real clients, as processes on loopback."""
+
+import contextlib
+import datetime
+import ipaddress
+import json
+import re
+import subprocess
+import time
+
+import numpy as np
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from support import COMMAND, wait_for
+
+from tflite_client.connection import Connection
+
+TOKEN = "correct-horse-battery-staple"
+
+
+class Processes(contextlib.ExitStack):
+    """Kills what it started on the way out."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self._count = folder, 0
+
+    def start(self, *command, **options):
+        self._count += 1
+        log = self.folder / f"{self._count}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, **options)
+        self.enter_context(process)
+        self.callback(process.kill)
+        process.output = log.read_text
+        return process
+
+    def serve(self, *flags, port=0):
+        server = self.start(
+            COMMAND, "serve", f"--output_dir={self.folder}/run", f"--port={port}", *flags
+        )
+
+        def url():
+            assert server.poll() is None, server.output()
+            return re.search(r"Listening on (\S+:(\d+)),", server.output())
+
+        server.url, server.port = wait_for(url).group(1, 2)
+        return server
+
+    def python_client(self, python, url, name, x, y, *flags):
+        np.savez(self.folder / f"{name}.npz", x=x, y=y)
+        options = [f"--dataset={self.folder}/{name}.npz", f"--cache_dir={self.folder}/cache"]
+        return self.start(
+            python,
+            "-I",
+            "-m",
+            "tflite_client",
+            f"--server={url}",
+            f"--client_id={name}",
+            *options,
+            *flags,
+        )
+
+
+def assert_all_finish(*processes):
+    for process in processes:
+        assert process.wait(120) == 0, process.output()
+
+
+class Device:
+    """Speaks the protocol by hand."""
+
+    def __init__(self, server, name):
+        self.name, self.connection = name, Connection(server.url, patience=0)
+
+    def check_in(self):
+        return self.connection.request("POST", "/v1/checkin", {"client_id": self.name}).json()
+
+    def assigned(self):
+        def task():
+            answer = self.check_in()
+            time.sleep(answer.get("retry_after", [0])[0])
+            return answer if answer["status"] == "train" else None
+
+        self.task = wait_for(task, 30)
+        self.headers = {"X-Assignment": self.task["token"]}
+        return self
+
+    def weights(self):
+        response = self.connection.request("GET", "/v1/weights", None, self.headers, 2**24)
+        return np.frombuffer(response.body, "<f4")
+
+    def report(self, delta, examples=1, loss=1.0):
+        body = delta if isinstance(delta, bytes) else np.asarray(delta, "<f4").tobytes()
+        headers = {**self.headers, "X-Examples": str(examples), "X-Loss": str(loss)}
+        response = self.connection.request("PUT", "/v1/report", body, headers)
+        answer = json.loads(response.body)
+        return response.status, answer.get("reason", answer["status"])
+
+
+def tls_flags(folder):
+    """Writes a certificate for 127.0.0.1, its key and the token. Returns the server's flags."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
+    day, address = datetime.timedelta(1), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
+    (folder / "token").write_text(TOKEN + "\r\n")
+    return [
+        f"--tls_cert={folder}/cert.pem",
+        f"--tls_key={folder}/key.pem",
+        f"--token_file={folder}/token",
+    ]

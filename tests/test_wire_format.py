@@ -1,0 +1,93 @@
+"""Compression and fixed point: the shared vectors, the statistics, and simulator against device."""
+
+import hashlib
+import json
+
+import numpy as np
+import oracle
+import pytest
+import scipy.linalg
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from support import ROOT, blobs, flat, small_mlp, train
+
+import tff_fedavg as fedavg
+from tff_fedavg.algorithm import uploads
+from tflite_client import randomness
+from tflite_client.compression import Compression
+from tflite_client.fixed_point import FixedPoint
+
+VECTORS = json.loads((ROOT / "tflite_client/android/src/test/resources/vectors.json").read_text())
+COMPRESSORS = [Compression(1), Compression(3), Compression(None, 5), Compression(2, 4, True)]
+
+
+def delta(size):
+    return ((np.arange(size) ** 2 % 101 - 50) / 64).astype(np.float32)
+
+
+def test_the_vectors_that_java_shares():
+    for case in VECTORS["batch_order"]:
+        place = case["seed"], case["round"], case["client_id"]
+        arguments = *place, case["epoch"], len(case["order"])
+        assert (
+            randomness.batch_order(*arguments).tolist() == oracle.order(*arguments) == case["order"]
+        )
+        assert randomness.noise_key(*place) == case["noise_key"]
+    for case in VECTORS["compression"]:
+        body = Compression(**case["settings"]).encode(delta(case["size"]), case["key"])
+        assert hashlib.sha256(body).hexdigest() == case["sha256"]
+    for case in VECTORS["fixed_point"]:
+        values = FixedPoint(**case["settings"]).encode(delta(8), case["examples"], 0.75)
+        assert values.view(np.int32).tolist() == case["values"]
+
+
+@pytest.mark.parametrize("compression", COMPRESSORS, ids=str)
+def test_each_compressor_is_unbiased(compression):
+    values = np.random.default_rng(0).standard_t(3, 1100).astype(np.float32)
+    draws = np.array(
+        [compression.decode(compression.encode(values, k), 1100, k) for k in range(2000)]
+    )
+    errors = draws.astype(np.float64) - values
+    assert errors.std() > 0.1
+    # Without bias, the mean's squared error is the draws' variance over their number.
+    assert np.mean(errors.mean(0) ** 2) == pytest.approx(errors.var(0).mean() / 2000, rel=0.35)
+
+
+def test_rotation_is_a_signed_hadamard_transform_and_loses_nothing():
+    rotation, values = Compression(rotation=True), delta(1024)
+    body = rotation.encode(values, 9)
+    signs = np.sign(randomness.upload_noise(9, 0, 1024) - 0.5)
+    assert_allclose(np.frombuffer(body, "<f4"), scipy.linalg.hadamard(1024) @ (signs * values) / 32)
+    assert_allclose(rotation.decode(body, 1024, 9), values, atol=1e-6)
+
+
+@pytest.mark.parametrize("compression", [*COMPRESSORS, Compression(8, 7, True)], ids=str)
+@pytest.mark.parametrize("size", [1, 2501])
+def test_the_simulator_loses_what_a_device_loses(compression, size):
+    body = compression.encode(delta(size), 77)
+    assert len(body) == compression.num_bytes(size)
+    simulated = uploads.compressed(compression)(tf.constant(delta(size)), 1, tf.constant(77))
+    assert_allclose(simulated, compression.decode(body, size, 77), atol=1e-5)
+
+
+@pytest.mark.parametrize("clip", [None, 0.5])
+def test_the_simulator_quantises_as_secure_aggregation_does(clip):
+    form = FixedPoint.for_cohort(2**20, 20.0, clip)
+    mean, *_ = form.decode(form.encode(delta(300), 37, 0.0))
+    assert_allclose(uploads.in_fixed_point(form)(tf.constant(delta(300)), 37, 0), mean, atol=1e-7)
+    assert np.linalg.norm(mean) <= clip if clip else np.abs(mean).max() == np.float32(20 / 37)
+
+
+def test_a_compressed_round_averages_what_was_really_encoded(tmp_path):
+    arrays, model, compression = blobs(), small_mlp(), Compression(4, 2, True)
+    start, bodies, changes = model.get_weights(), [], []
+    for name in sorted(set(arrays["client"])):
+        change = flat(oracle.fedavg_round(start, arrays, 1, 1, 10, 0.1, only=[name])) - flat(start)
+        key = randomness.noise_key(0, 1, name)
+        bodies.append(compression.encode(change, key))
+        changes.append(compression.decode(bodies[-1], 57, key))
+    data = fedavg.from_arrays(**arrays)
+    result = train(data, model, tmp_path, quantization_bits=4, subsampling=2)
+    expected = flat(start) + np.average(changes, 0, data.train.sizes)
+    assert_allclose(flat(model.get_weights()), expected, atol=1e-6)
+    assert result.history[0].bytes_up == sum(map(len, bodies))

@@ -1,0 +1,80 @@
+"""Test accuracy of several runs in one figure."""
+
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from tff_fedavg.training import run_config
+from tflite_client.errors import FedAvgError, reading
+from tflite_client.files import atomic_path
+
+AXES = {
+    "rounds": "Communication rounds",
+    "bytes": "Bytes uploaded by all clients",
+    "updates": "Local updates, all clients",
+    "time": "Training time (s)",
+}
+
+
+def read_curve(folder: Path, axis: str) -> tuple[np.ndarray, np.ndarray]:
+    """The cost so far, and the test accuracy, at each evaluated round."""
+    train = run_config.read(folder)["train"]
+    with (
+        reading(folder / "metrics.csv", "a run's metrics"),
+        (folder / "metrics.csv").open() as file,
+    ):
+        rows = list(csv.DictReader(file))
+
+        def column(name: str) -> np.ndarray:
+            return np.array([float(row[name] or math.nan) for row in rows])
+
+        if axis == "updates":  # The paper's u = E·n_k/B, which is E where B is infinite.
+            batches = np.maximum(column("examples") / float(train["batch_size"]), column("clients"))
+            costs = train["local_epochs"] * batches
+        else:
+            names = {"bytes": "bytes_up", "time": "train_seconds"}
+            costs = column(names[axis]) if axis in names else np.ones(len(rows))
+        accuracy = column("test_accuracy")
+    known = ~np.isnan(accuracy + costs)
+    if not known.any():
+        raise FedAvgError(f"{folder} records no test accuracy against {axis}.")
+    return np.cumsum(costs)[known], accuracy[known]
+
+
+def plot_runs(
+    folders: Sequence[Path],
+    output: Path,
+    axis: str = "rounds",
+    labels: Sequence[str] | None = None,
+    target: float | None = None,
+    lowest: float | None = None,
+) -> None:
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise FedAvgError(f"{output} must end in .png, .svg or .pdf.")
+    if labels and len(labels) != len(folders):
+        raise FedAvgError(f"There are {len(folders)} runs, but {len(labels)} labels.")
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    lines = [axes.plot(*read_curve(folder, axis))[0] for folder in folders]
+    if target is None:
+        target = run_config.read(folders[0])["train"]["target_accuracy"]
+    if target is not None:
+        axes.axhline(target, color="grey", linestyle="--", linewidth=1)
+    axes.set(xlabel=AXES[axis], ylabel="Test accuracy", ylim=(lowest, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+    if axis == "bytes":
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(EngFormatter("B"))
+    axes.grid(alpha=0.3)
+    legend = axes.legend(lines, ["run"] * len(lines), loc="lower right")
+    for text, label in zip(
+        legend.texts, labels or [f.resolve().name for f in folders], strict=True
+    ):
+        text.set(text=label, parse_math=False)
+    with atomic_path(output) as partial:
+        figure.savefig(partial, dpi=150)

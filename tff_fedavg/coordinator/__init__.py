@@ -1,0 +1,1 @@
+"""The server for real devices. It runs the compiled round's own server pieces."""

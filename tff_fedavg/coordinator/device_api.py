@@ -1,0 +1,218 @@
+"""The HTTP routes that devices use. docs/protocol.md specifies them."""
+
+import asyncio
+import contextlib
+import io
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from aiohttp import web
+
+from tff_fedavg.coordinator.attempt import Assignment, Refusal
+from tff_fedavg.coordinator.rounds import ACCEPTED, Coordinator
+from tff_fedavg.coordinator.secure_sum import SecureSum
+from tff_fedavg.runtimes.interface import WEIGHTS
+from tflite_client.bundle import MANIFEST_FILE, MODEL_FILE
+
+_BLOCK = 2**16
+_JSON_SECONDS = 10
+_POLL_SECONDS = 5
+_BUFFER_BYTES = 32 * 2**20
+_MAX_LOSS = 1e30
+
+
+async def _receive(request: web.Request, sink: IO[bytes], limit: int, seconds: float) -> None:
+    if (request.content_length or 0) > limit:
+        raise Refusal(413, "too_large")
+    try:
+        async with asyncio.timeout(seconds):
+            while block := await request.content.readany():
+                if sink.tell() + len(block) > limit:
+                    raise Refusal(413, "too_large")
+                sink.write(block)
+    except TimeoutError:
+        raise Refusal(408, "too_slow") from None
+    except (ConnectionError, web.RequestPayloadError):
+        raise Refusal(408, "interrupted") from None
+    except OSError:
+        raise Refusal(503, "no_space") from None
+
+
+async def _read_json(request: web.Request, limit: int) -> dict[str, Any]:
+    # A web page cannot send this type to another origin.
+    if request.content_type != "application/json":
+        raise Refusal(415, "malformed")
+    body = io.BytesIO()
+    await _receive(request, body, limit, _JSON_SECONDS)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(message := json.loads(body.getvalue()), dict):
+            return message
+    raise Refusal(400, "malformed")
+
+
+def _outcome(assignment: Assignment) -> web.Response:
+    if assignment.outcome and assignment.outcome != ACCEPTED:
+        raise Refusal(*assignment.outcome)
+    return web.json_response({"status": "accepted" if assignment.outcome else "open"})
+
+
+class DeviceApi:
+    def __init__(self, coordinator: Coordinator, bundle_folder: Path) -> None:
+        self._coordinator, self._config = coordinator, coordinator.config
+        self._files = {
+            name: (bundle_folder / name).read_bytes() for name in (MANIFEST_FILE, MODEL_FILE)
+        }
+        self._buffered = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/checkin", self._check_in),
+            web.get("/v1/bundles/{name}/{file}", self._bundle, allow_head=False),
+            web.get("/v1/weights", self._weights, allow_head=False),
+            web.get("/v1/model", self._newest_model),
+            web.get("/v1/model/weights", self._newest_weights, allow_head=False),
+            web.get("/v1/report", self._report_status),
+            web.put("/v1/report", self._report, expect_handler=self._answer_later),
+            web.delete("/v1/report", self._withdraw),
+            web.put("/v1/secure/{name:keys|shares|reveal}", self._secure_put),
+            web.get("/v1/secure/{name:roster|inbox|survivors}", self._secure_get),
+        ]
+
+    def _assignment(self, request: web.Request) -> Assignment:
+        return self._coordinator.find(request.headers.get("X-Assignment", ""))
+
+    async def _check_in(self, request: web.Request) -> web.Response:
+        name = (await _read_json(request, 4096)).get("client_id")
+        if not (isinstance(name, str) and 0 < len(name) <= 128 and name.isprintable()):
+            raise Refusal(400, "bad_client_id")
+        return web.json_response(self._coordinator.check_in(name, request.remote or ""))
+
+    async def _send(self, request: web.Request, content: bytes | memoryview) -> web.StreamResponse:
+        """A block at a time, so that a slow reader holds no copy."""
+        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        response.content_length = len(content)
+        try:
+            async with asyncio.timeout(self._config.upload_seconds):
+                await response.prepare(request)
+                for first in range(0, len(content), 2 * _BLOCK):
+                    await response.write(content[first : first + 2 * _BLOCK])
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+        return response
+
+    async def _bundle(self, request: web.Request) -> web.StreamResponse:
+        name, file = request.match_info["name"], request.match_info["file"]
+        if name != self._coordinator.bundle_name or file not in self._files:
+            raise Refusal(404, "unknown_bundle")
+        return await self._send(request, self._files[file])
+
+    async def _weights(self, request: web.Request) -> web.StreamResponse:
+        self._coordinator.require_current(self._assignment(request))
+        attempt = self._coordinator.attempt
+        attempt.bytes_down += len(attempt.weights)
+        return await self._send(request, attempt.weights)
+
+    async def _newest_model(self, request: web.Request) -> web.Response:
+        rounds = len(self._coordinator.model.run.history)
+        return web.json_response({"bundle": self._coordinator.bundle_name, "rounds": rounds})
+
+    async def _newest_weights(self, request: web.Request) -> web.StreamResponse:
+        weights = self._coordinator.model.run.state[WEIGHTS]
+        return await self._send(request, weights.astype("<f4", copy=False).data.cast("B"))
+
+    async def _report_status(self, request: web.Request) -> web.Response:
+        assignment = self._assignment(request)
+        if not assignment.outcome:
+            self._coordinator.require_wanted(assignment)
+        return _outcome(assignment)
+
+    async def _withdraw(self, request: web.Request) -> web.Response:
+        self._coordinator.reject(self._assignment(request), 422, "withdrawn")
+        self._coordinator.refusals["withdrawn"] += 1
+        return web.json_response({"status": "withdrawn"})
+
+    async def _answer_later(self, request: web.Request) -> None:
+        """`Expect: 100-continue` is answered by `_report`, once the token has been checked."""
+
+    def _claims(self, request: web.Request) -> tuple[int, float]:
+        if request.content_length != self._coordinator.report_bytes:
+            raise Refusal(400, "wrong_size")
+        if self._coordinator.secure:
+            return 0, 0.0
+        try:
+            examples, loss = int(request.headers["X-Examples"]), float(request.headers["X-Loss"])
+        except (KeyError, ValueError):
+            raise Refusal(400, "malformed") from None
+        if not 0 <= examples <= self._config.max_examples:
+            raise Refusal(422, "bad_example_count")
+        if not math.fabs(loss) <= _MAX_LOSS:
+            raise Refusal(422, "not_finite")
+        return examples, loss
+
+    @contextlib.contextmanager
+    def _buffer(self, size: int) -> Iterator[IO[bytes]]:
+        """Uploads under way share a fixed amount of memory. The rest use files without a name."""
+        held = size if self._buffered + size <= _BUFFER_BYTES else 0
+        self._buffered += held
+        try:
+            with io.BytesIO() if held else tempfile.TemporaryFile() as buffer:
+                yield buffer
+        finally:
+            self._buffered -= held
+
+    async def _report(self, request: web.Request) -> web.Response:
+        coordinator, assignment = self._coordinator, self._assignment(request)
+        if assignment.outcome:
+            return _outcome(assignment)
+        coordinator.require_wanted(assignment)
+        try:
+            examples, loss = self._claims(request)
+        except Refusal as refusal:
+            coordinator.reject(assignment, refusal.status, refusal.reason)
+            raise
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if assignment.abort_upload:  # One upload for each token: a retry replaces a stalled one.
+            assignment.abort_upload()
+        abort = assignment.abort_upload = request.transport.abort if request.transport else None
+        with self._buffer(coordinator.report_bytes) as body:
+            try:
+                await _receive(request, body, coordinator.report_bytes, self._config.upload_seconds)
+            finally:
+                if assignment.abort_upload is abort:
+                    assignment.abort_upload = None
+            await coordinator.report(assignment, body, examples, loss)
+        return _outcome(assignment)
+
+    def _secure(self, assignment: Assignment) -> SecureSum:
+        self._coordinator.require_current(assignment)
+        if self._coordinator.secure is None:
+            raise Refusal(404, "not_secure")
+        return self._coordinator.secure
+
+    async def _secure_put(self, request: web.Request) -> web.Response:
+        assignment = self._assignment(request)
+        message, goal = await _read_json(request, _BLOCK), self._config.clients_per_round
+        self._secure(assignment).put(request.match_info["name"], assignment.token, message, goal)
+        self._coordinator.attempt.bytes_up += request.content_length or 0
+        self._coordinator.attempt.notify()
+        return web.json_response({"status": "accepted"})
+
+    async def _secure_get(self, request: web.Request) -> web.Response:
+        assignment, name = self._assignment(request), request.match_info["name"]
+        secure, attempt = self._secure(assignment), self._coordinator.attempt
+        await attempt.until(
+            lambda: not attempt.open or secure.get(name, assignment.token) is not None,
+            _POLL_SECONDS,
+        )
+        message = self._secure(assignment).get(name, assignment.token)
+        if message is None:
+            return web.json_response({"status": "wait"}, status=202)
+        response = web.json_response(message)
+        attempt.bytes_down += response.content_length or 0
+        return response

@@ -1,0 +1,95 @@
+"""Serves the routes for as long as there are rounds to run."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tff_fedavg.coordinator.access import Access
+from tff_fedavg.coordinator.attempt import Refusal
+from tff_fedavg.coordinator.device_api import DeviceApi
+from tff_fedavg.coordinator.operator_api import OperatorApi
+from tff_fedavg.coordinator.rounds import Coordinator
+
+_IDLE_SECONDS = 15
+_FAREWELL_SECONDS = 5, 60
+_LOGGER = logging.getLogger(__name__)
+
+
+async def run_server(
+    coordinator: Coordinator,
+    access: Access,
+    listener: socket.socket,
+    bundle_folder: Path,
+    on_ready: Callable[[str], None] | None,
+    on_finish: Callable[[], None],
+) -> None:
+    loop = asyncio.get_running_loop()
+    silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if timer := silent.pop(request.protocol, None):
+            timer.cancel()
+        try:
+            access.check(request)
+            return await handler(request)
+        except Refusal as refusal:
+            coordinator.refusals[refusal.reason] += 1
+            answer = {"status": "refused", "reason": refusal.reason}
+            return web.json_response(answer, status=refusal.status)
+
+    def drop(protocol: web.RequestHandler) -> None:
+        del silent[protocol]
+        protocol.force_close()
+
+    def accept() -> web.RequestHandler:
+        """aiohttp times out an idle connection only after its first request."""
+        assert runner.server
+        protocol = runner.server()
+        silent[protocol] = loop.call_later(_IDLE_SECONDS, drop, protocol)
+        return protocol
+
+    app = web.Application(middlewares=[guard])
+    app.add_routes(
+        DeviceApi(coordinator, bundle_folder).routes() + OperatorApi(coordinator).routes()
+    )
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        auto_decompress=False,
+        keepalive_timeout=_IDLE_SECONDS,
+        read_bufsize=2**15,
+        shutdown_timeout=1,
+    )
+    await runner.setup()
+    server = await loop.create_server(accept, sock=listener, ssl=access.tls, backlog=4096)
+    try:
+        host, port = listener.getsockname()[:2]
+        url = f"http{'s' * bool(access.tls)}://{f'[{host}]' if ':' in host else host}:{port}"
+        _LOGGER.info(
+            "Listening on %s, for %d devices a round.", url, coordinator.config.clients_per_round
+        )
+        if on_ready:
+            on_ready(url)
+        await coordinator.run_rounds()
+        await coordinator.in_thread(on_finish)
+        await _say_farewell(coordinator)
+    finally:
+        server.close()
+        await runner.cleanup()
+
+
+async def _say_farewell(coordinator: Coordinator) -> None:
+    """Stays up while devices are due back, so that they learn that the run has ended."""
+    least, most = _FAREWELL_SECONDS
+    deadline = time.monotonic() + min(max(coordinator.devices.expected_within(), 0) + least, most)
+    unknown = not coordinator.counts["reports"]  # After a restart, devices may be waiting unseen.
+    while (unknown or len(coordinator.devices)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+    await asyncio.sleep(1)  # For the last device to ask for the final model.

@@ -1,0 +1,139 @@
+"""A device that takes part in a coordinator's rounds. docs/protocol.md specifies the exchange."""
+
+import logging
+import math
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tflite_client import randomness
+from tflite_client.bundle_cache import default_cache, fetch_bundle
+from tflite_client.compression import Compression
+from tflite_client.connection import Connection, Response
+from tflite_client.errors import FedAvgError, first_line
+from tflite_client.fixed_point import FixedPoint
+from tflite_client.trainer import Data, Trainer
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class _LeftOutError(Exception):
+    """The round goes on without this client, which checks in again."""
+
+
+def _reason(response: Response) -> str:
+    return str(response.json().get("reason", f"HTTP {response.status}"))
+
+
+class DeviceClient:
+    def __init__(
+        self,
+        connection: Connection,
+        client_id: str,
+        data: Data,
+        cache: Path | None = None,
+        require_secure_aggregation: bool = False,
+    ) -> None:
+        self._connection, self._client_id, self._data = connection, client_id, data
+        self._cache, self._require_secure = cache or default_cache(), require_secure_aggregation
+        self._trainer: Trainer | None = None
+        self._tried: str | None = None
+
+    def run(self) -> int:
+        """Trains until the run ends. Returns how many of its reports were accepted."""
+        accepted = 0
+        while True:
+            response = self._connection.request(
+                "POST", "/v1/checkin", {"client_id": self._client_id}
+            )
+            try:
+                if response.status != 200:
+                    raise FedAvgError(f"The server refused the check-in: {_reason(response)}.")
+                answer = response.json()
+                if answer["status"] == "done":
+                    return accepted
+                if answer["status"] == "train" and answer["token"] != self._tried:
+                    self._tried = answer["token"]
+                    accepted += self._try_round(answer)
+                else:
+                    time.sleep(random.uniform(*answer.get("retry_after", (0.5, 1.5))))
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                raise FedAvgError(
+                    f"The server's answer does not follow protocol version 1: {first_line(error)}."
+                ) from error
+
+    def _try_round(self, task: dict[str, Any]) -> bool:
+        try:
+            self._take_part(task)
+        except _LeftOutError as reason:
+            _LOGGER.info("Round %d went on without this client: %s.", task["round"], reason)
+            return False
+        _LOGGER.info("Round %d: the report was accepted.", task["round"])
+        return True
+
+    def _call(
+        self, task: dict[str, Any], method: str, path: str, body: Any = None, **more: Any
+    ) -> Response:
+        headers = {"X-Assignment": task["token"], **more.pop("headers", {})}
+        response = self._connection.request(method, f"/v1/{path}", body, headers, **more)
+        if response.status >= 300:
+            raise _LeftOutError(_reason(response))
+        return response
+
+    def _take_part(self, task: dict[str, Any]) -> None:
+        if self._require_secure and not task["secure"]:
+            raise FedAvgError("The server does not use secure aggregation, so nothing was sent.")
+        if len(self._data[1]) > task["max_examples"]:
+            raise FedAvgError(
+                f"This client has {len(self._data[1]):,} examples, and the server takes at most "
+                f"{task['max_examples']:,} (its --max_examples)."
+            )
+        if self._trainer is None or self._trainer.bundle.folder.name != task["bundle"]:
+            self._trainer = Trainer(fetch_bundle(self._connection, task["bundle"], self._cache))
+        response = self._call(task, "GET", "weights", limit=4 * self._trainer.bundle.num_weights)
+        weights = np.frombuffer(response.body, "<f4")
+        result = self._trainer.client_update(
+            weights,
+            self._data,
+            task["epochs"],
+            task["batch_size"] or math.inf,
+            task["learning_rate"],
+            task["seed"],
+            round_number=task["round"],
+            client_id=self._client_id,
+            proximal_mu=task["proximal_mu"],
+        )
+        delta = result.weights - weights
+        if not (np.isfinite(delta).all() and math.isfinite(result.loss)):
+            self._call(task, "DELETE", "report")
+            raise _LeftOutError("its training diverged")
+        if task["secure"]:
+            values = FixedPoint(**task["secure"]).encode(delta, result.num_examples, result.loss)
+            self._report_securely(task, values)
+            return
+        key = randomness.noise_key(task["seed"], task["round"], self._client_id)
+        headers = {"X-Examples": str(result.num_examples), "X-Loss": repr(result.loss)}
+        self._call(task, "GET", "report")  # Saves the upload if the round has closed.
+        body = Compression(**task["compression"]).encode(delta, key)
+        self._call(task, "PUT", "report", body, headers=headers)
+
+    def _report_securely(self, task: dict[str, Any], values: np.ndarray) -> None:
+        from tflite_client.secure_client import SecureClient, UnsafeRequestError
+
+        def wait_for(name: str) -> Any:
+            while (response := self._call(task, "GET", f"secure/{name}")).status == 202:
+                time.sleep(0.05)  # The server has held the request for seconds already.
+            return response.json()
+
+        client = SecureClient()
+        try:
+            self._call(task, "PUT", "secure/keys", client.keys())
+            self._call(task, "PUT", "secure/shares", client.shares(wait_for("roster")))
+            masked = client.masked(wait_for("inbox"), values)
+            self._call(task, "PUT", "report", masked.astype("<u4").tobytes())
+            self._call(task, "PUT", "secure/reveal", client.reveal(wait_for("survivors")))
+        except UnsafeRequestError as error:
+            raise _LeftOutError(str(error).rstrip(".")) from error

@@ -1,0 +1,134 @@
+"""The Java library: its own tests, then the real LiteRT runtime and a real coordinator."""
+
+import math
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import ai_edge_litert
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from serving import TOKEN, Processes, assert_all_finish, tls_flags
+from support import ROOT, csv_rows, in_simulator, run, saved_weights, train, wait_for
+
+import tff_fedavg as fedavg
+from tff_fedavg.models import paper
+from tff_fedavg.models.loading import seeded
+from tflite_client import Trainer
+from tflite_client.export import export_bundle
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("java") and shutil.which("mvn")), reason="Java and Maven are not installed"
+)
+PROJECT = ROOT / "tflite_client" / "android"
+
+
+@pytest.fixture(scope="module")
+def java():
+    """Builds the library, which runs its unit, Robolectric and API-level checks."""
+    result = run("mvn", "--batch-mode", "--quiet", "package", cwd=PROJECT, timeout=480)
+    assert result.returncode == 0, result.stdout + result.stderr
+    target = PROJECT / "target"
+    paths = [target / "classes", target / "test-classes", (target / "classpath.txt").read_text()]
+    library = Path(ai_edge_litert.__file__).with_name("libLiteRt.so")
+    options = ["-XX:TieredStopAtLevel=1", f"-Dlitert={library}", "-cp", ":".join(map(str, paths))]
+    return ["java", *options, "org.tfffedavg.DesktopMain"]
+
+
+def write_digits(path, x, y):
+    np.column_stack([y, x.reshape(len(x), -1)]).astype(np.uint8).tofile(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["2nn", "cnn"])
+def test_an_update_matches_the_simulator(java, mnist, tmp_path, name):
+    with seeded(0):
+        model = paper.MODELS[name]((28, 28, 1), 10)
+    export_bundle(model, tmp_path, 10)
+    x, y = mnist[0][:600], mnist[1][:600]
+    cases, tolerance = [(10, 1, 10, 0)], 1e-6
+    if name == "2nn":
+        cases = [(size, 1, 10, 0) for size in (1, 9, 11, 600)]
+        cases, tolerance = [*cases, (600, 2, math.inf, 0), (30, 2, 10, 0.5)], 1e-5
+    arguments = [*(",".join(map(str, case)) for case in cases), "600,1,10,0,615"]
+    result = run(*java, "update", write_digits(tmp_path / "digits", x, y), tmp_path, *arguments)
+    assert result.returncode == 0, result.stderr
+    assert "cancelled after 5 more reads" in result.stdout
+    for index, case in enumerate(cases):
+        weights = np.fromfile(tmp_path / f"result{index}", "<f4")
+        assert_allclose(weights, in_simulator(model, x, y, *case)[0], rtol=0, atol=tolerance)
+
+
+def test_an_altered_bundle_or_a_wrong_label_is_refused(java, mnist, tmp_path):
+    export_bundle(paper.two_nn((28, 28, 1), 3), tmp_path, 10)
+    command = [
+        *java,
+        "update",
+        write_digits(tmp_path / "d", *(a[:5] for a in mnist)),
+        tmp_path,
+        "5,1,5,0",
+    ]
+    assert "Example 0 has the label 5; labels run from 0 to 2" in run(*command).stderr
+    with (tmp_path / "model.tflite").open("ab") as file:
+        file.write(b"\0")
+    assert "truncated or altered" in run(*command).stderr
+
+
+def mixed_clients(processes, java, python, server, data, certificate=None):
+    """Two Java clients and two Python ones."""
+    folder, clients = processes.folder, []
+    for client, name in enumerate(data.train.client_ids):
+        x, y = data.train.examples(client)
+        if client < 2:
+            arguments = [
+                write_digits(folder / f"digits{name}", x, y),
+                server.url,
+                name,
+                folder / name,
+            ]
+            environment = {**os.environ, "TFF_FEDAVG_TOKEN": TOKEN}
+            trusted = [certificate] if certificate else []
+            clients.append(processes.start(*java, "client", *arguments, *trusted, env=environment))
+        else:
+            flags = [f"--ca_file={certificate}", f"--token_file={folder}/token"] * bool(certificate)
+            clients.append(processes.python_client(python, server.url, name, x, y, *flags))
+    return clients
+
+
+def four_clients(mnist):
+    owners = np.repeat(range(4), [95, 130, 160, 201])
+    return fedavg.from_arrays(mnist[0][: len(owners)], mnist[1][: len(owners)], owners)
+
+
+def test_java_and_python_train_one_model_across_a_restart(java, device_python, mnist, tmp_path):
+    data = four_clients(mnist)
+    flags = ["--clients_per_round=4", "--rounds=12", "--quantization_bits=4", "--subsampling=2"]
+    flags += tls_flags(tmp_path)
+    with Processes(tmp_path) as processes:
+        server = processes.serve(*flags)
+        clients = mixed_clients(processes, java, device_python, server, data, tmp_path / "cert.pem")
+        wait_for(lambda: csv_rows(tmp_path / "run/metrics.csv"))
+        server.kill()
+        server.wait()
+        assert len(csv_rows(tmp_path / "run/metrics.csv")) < 12
+        assert_all_finish(processes.serve(*flags, port=server.port), *clients)
+    rows = csv_rows(tmp_path / "run/metrics.csv")
+    assert [row["examples"] for row in rows] == ["586"] * 12
+    assert float(rows[-1]["test_accuracy"]) > 0.8
+    final = Trainer(tmp_path / "run/bundle")
+    final.set_weights(saved_weights(tmp_path / "run"))
+    assert_allclose(
+        np.fromfile(tmp_path / "0/logits", "<f4"), final.infer(mnist[0][:1])[0], atol=1e-4
+    )
+
+
+def test_java_and_python_share_secure_rounds(java, mnist, tmp_path):
+    data = four_clients(mnist)
+    with Processes(tmp_path) as processes:
+        server = processes.serve("--clients_per_round=4", "--rounds=2", "--secure_aggregation")
+        assert_all_finish(server, *mixed_clients(processes, java, sys.executable, server, data))
+    expected = train(data, "2nn", tmp_path / "simulated", rounds=2, secure_aggregation=True)
+    assert_allclose(saved_weights(tmp_path / "run"), saved_weights(expected.output_dir), atol=1e-5)
+    assert csv_rows(tmp_path / "run/metrics.csv")[-1]["examples"] == "586"

@@ -1,0 +1,100 @@
+package org.tfffedavg;
+
+import java.io.ByteArrayOutputStream;
+import java.io.File;
+import java.io.FileInputStream;
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
+
+/** What later Android releases have in java.nio.file and java.util.HexFormat. */
+final class Bytes {
+  private Bytes() {}
+
+  static ByteBuffer littleEndian(byte[] bytes) {
+    return ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
+  }
+
+  static float[] toFloats(byte[] bytes) {
+    float[] values = new float[bytes.length / 4];
+    littleEndian(bytes).asFloatBuffer().get(values);
+    return values;
+  }
+
+  static byte[] of(float[] values) {
+    byte[] bytes = new byte[4 * values.length];
+    littleEndian(bytes).asFloatBuffer().put(values);
+    return bytes;
+  }
+
+  static byte[] of(int[] values) {
+    byte[] bytes = new byte[4 * values.length];
+    littleEndian(bytes).asIntBuffer().put(values);
+    return bytes;
+  }
+
+  static String hex(byte[] bytes) {
+    StringBuilder text = new StringBuilder();
+    for (byte value : bytes) {
+      text.append(Character.forDigit(value >> 4 & 15, 16));
+      text.append(Character.forDigit(value & 15, 16));
+    }
+    return text.toString();
+  }
+
+  static byte[] fromHex(String text) {
+    byte[] bytes = new byte[text.length() / 2];
+    for (int i = 0; i < bytes.length; i++) {
+      bytes[i] = (byte) Integer.parseInt(text.substring(2 * i, 2 * i + 2), 16);
+    }
+    return bytes;
+  }
+
+  static String sha256(byte[] bytes) {
+    try {
+      return hex(MessageDigest.getInstance("SHA-256").digest(bytes));
+    } catch (NoSuchAlgorithmException e) {
+      throw new AssertionError(e);
+    }
+  }
+
+  static byte[] read(InputStream stream, long limit) throws IOException {
+    try (InputStream input = stream) {
+      ByteArrayOutputStream content = new ByteArrayOutputStream();
+      byte[] block = new byte[1 << 16];
+      for (int count; (count = input.read(block)) >= 0; ) {
+        content.write(block, 0, count);
+        if (content.size() > limit) {
+          throw new FedAvgException("Expected at most " + limit + " bytes, and got more.");
+        }
+      }
+      return content.toByteArray();
+    }
+  }
+
+  static byte[] read(File file) throws IOException {
+    return read(new FileInputStream(file), Integer.MAX_VALUE);
+  }
+
+  /** The file is replaced only once the new content is whole and on disk. */
+  static void writeAtomically(File file, byte[] content) throws IOException {
+    File folder = file.getAbsoluteFile().getParentFile();
+    folder.mkdirs();
+    File partial = File.createTempFile(".partial-", null, folder);
+    try {
+      try (FileOutputStream output = new FileOutputStream(partial)) {
+        output.write(content);
+        output.getFD().sync();
+      }
+      if (!partial.renameTo(file)) {
+        throw new IOException("Cannot write " + file);
+      }
+    } finally {
+      partial.delete();
+    }
+  }
+}

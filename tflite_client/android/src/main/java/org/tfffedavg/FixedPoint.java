@@ -1,0 +1,32 @@
+package org.tfffedavg;
+
+import org.json.JSONException;
+import org.json.JSONObject;
+
+/** A report as integers, which secure aggregation can add. docs/protocol.md specifies them. */
+final class FixedPoint {
+  private FixedPoint() {}
+
+  static int[] encode(JSONObject settings, float[] delta, int examples, float loss)
+      throws JSONException {
+    double shrink = 1;
+    if (!settings.isNull("clip")) {
+      double squares = 0;
+      for (double value : delta) {
+        squares += value * value;
+      }
+      shrink = settings.getDouble("clip") / Math.max(Math.sqrt(squares), settings.getDouble("clip"));
+      examples = 1;
+      loss = 0;
+    }
+    double limit = settings.getInt("limit");
+    double scale = examples * settings.getDouble("scale");
+    double[] extras = {examples, (double) examples * loss * 256, 1};
+    int[] values = new int[delta.length + extras.length];
+    for (int i = 0; i < values.length; i++) {
+      double exact = i < delta.length ? delta[i] * shrink * scale : extras[i - delta.length];
+      values[i] = (int) Math.max(-limit, Math.min(limit, exact));
+    }
+    return values;
+  }
+}

@@ -1,0 +1,39 @@
+package org.tfffedavg;
+
+/** One client's work in one round: E, B, the rate, and what its randomness follows from. */
+public final class TrainingPlan {
+  /** B = ∞. */
+  public static final int WHOLE_SET = Integer.MAX_VALUE;
+
+  final int epochs;
+  final int batchSize;
+  final float learningRate;
+  final float proximalMu;
+  final long seed;
+  final int round;
+  final String clientId;
+
+  public TrainingPlan(int epochs, int batchSize, float learningRate) {
+    this(epochs, batchSize, learningRate, 0, 0, 1, "");
+  }
+
+  public TrainingPlan(
+      int epochs,
+      int batchSize,
+      float learningRate,
+      float proximalMu,
+      long seed,
+      int round,
+      String clientId) {
+    if (epochs < 1 || batchSize < 1 || !(learningRate >= 0) || !(proximalMu >= 0)) {
+      throw new IllegalArgumentException("E and B must be 1 or more; the rate and mu, 0 or more.");
+    }
+    this.epochs = epochs;
+    this.batchSize = batchSize;
+    this.learningRate = learningRate;
+    this.proximalMu = proximalMu;
+    this.seed = seed;
+    this.round = round;
+    this.clientId = clientId;
+  }
+}

@@ -13,6 +13,7 @@ COMMANDS = {
     "serve": "Run rounds over real devices",
     "client": "Be one device in a coordinator's rounds",
     "demo": "Run a coordinator and ten clients on this machine",
+    "sweep": "Find the rounds to a target over rates, C, E, B and seeds",
     "plot": "Compare runs by rounds, bytes, updates or time",
 }
 

@@ -11,7 +11,7 @@ from .binary import say
 
 def define_flags(values: flags.FlagValues) -> None:
     axes = ["rounds", "bytes", "updates", "time"]
-    flags.DEFINE_list("run_dir", None, "Run folders, separated by commas. Required.", values)
+    flags.DEFINE_list("run_dir", None, "Runs or sweeps, separated by commas. Required.", values)
     flags.DEFINE_list("labels", None, "One for each run. Default: the folders' names.", values)
     flags.DEFINE_enum("x_axis", "rounds", axes, "The cost to draw accuracy against.", values)
     flags.DEFINE_float("target_accuracy", None, "A line. Default: the first run's.", 0, 1, values)

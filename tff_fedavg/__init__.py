@@ -12,6 +12,7 @@ from tflite_client.examples import DataSpec
 environment.configure()
 
 if TYPE_CHECKING:
+    from tff_fedavg.analysis.sweeps import sweep
     from tff_fedavg.coordinator.serving import serve
     from tff_fedavg.data.client_data import from_client_data, to_client_data
     from tff_fedavg.data.loading import from_arrays, load_data
@@ -31,6 +32,7 @@ _MODULES = {
     "from_client_data": "data.client_data",
     "load_data": "data.loading",
     "serve": "coordinator.serving",
+    "sweep": "analysis.sweeps",
     "to_client_data": "data.client_data",
     "train": "training.loop",
 }
@@ -50,6 +52,7 @@ __all__ = [
     "from_client_data",
     "load_data",
     "serve",
+    "sweep",
     "to_client_data",
     "train",
 ]

@@ -1,7 +1,9 @@
 """Test accuracy of several runs in one figure."""
 
 import csv
+import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,6 +48,15 @@ def read_curve(folder: Path, axis: str) -> tuple[np.ndarray, np.ndarray]:
     return np.cumsum(costs)[known], accuracy[known]
 
 
+def _expand(folder: Path) -> list[tuple[str, Path]]:
+    """A run with its name, or a sweep's best run for each setting."""
+    if not (folder / "table.csv").is_file():
+        return [(folder.resolve().name, folder)]
+    with reading(folder / "summary.json", "a sweep's summary"):
+        rows = json.loads((folder / "summary.json").read_bytes())["settings"]
+        return [(re.sub("[_/]", " ", row["run_dir"]), folder / row["run_dir"]) for row in rows]
+
+
 def plot_runs(
     folders: Sequence[Path],
     output: Path,
@@ -56,6 +67,7 @@ def plot_runs(
 ) -> None:
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise FedAvgError(f"{output} must end in .png, .svg or .pdf.")
+    names, folders = zip(*(run for folder in folders for run in _expand(folder)), strict=True)
     if labels and len(labels) != len(folders):
         raise FedAvgError(f"There are {len(folders)} runs, but {len(labels)} labels.")
     figure = Figure(figsize=(6, 4), layout="constrained")
@@ -72,9 +84,7 @@ def plot_runs(
         axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.grid(alpha=0.3)
     legend = axes.legend(lines, ["run"] * len(lines), loc="lower right")
-    for text, label in zip(
-        legend.texts, labels or [f.resolve().name for f in folders], strict=True
-    ):
+    for text, label in zip(legend.texts, labels or names, strict=True):
         text.set(text=label, parse_math=False)
     with atomic_path(output) as partial:
         figure.savefig(partial, dpi=150)

@@ -28,8 +28,8 @@ _LOGGER = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def locked(path: Path, record: dict[str, Any]) -> Iterator[None]:
-    """Holds the folder for a run that may use it. The kernel frees the lock if the run dies."""
+def exclusive(path: Path) -> Iterator[None]:
+    """Makes a folder and locks it. The kernel frees the lock if the process dies."""
     lock = filelock.FileLock(path / ".lock", timeout=0)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
@@ -38,6 +38,15 @@ def locked(path: Path, record: dict[str, Any]) -> Iterator[None]:
         except filelock.Timeout:
             raise FedAvgError(f"Another run is using {path}; its lock is held.") from None
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def locked(path: Path, record: dict[str, Any]) -> Iterator[None]:
+    """Holds the folder for a run, if the run may use it."""
+    with exclusive(path):
         if (path / run_config.FILE_NAME).exists():
             run_config.check_resumable(path, record)
         elif taken := [name for name in _RESULTS if (path / name).exists()]:
@@ -46,8 +55,6 @@ def locked(path: Path, record: dict[str, Any]) -> Iterator[None]:
                 "folder. Choose another --output_dir."
             )
         yield
-    finally:
-        lock.release()
 
 
 class RunFolder:

@@ -1,0 +1,60 @@
+"""Finds the rounds to --target_accuracy for each C, E, B and seed, each at its best rate."""
+
+import dataclasses
+import itertools
+import logging
+from pathlib import Path
+
+from absl import flags
+
+import tff_fedavg as fedavg
+
+from . import config_flags, train_main
+from .binary import say
+
+_LISTS = {
+    "client_fractions": ("client_fraction", flags.FloatParser()),
+    "epochs": ("local_epochs", flags.IntegerParser()),
+    "batch_sizes": ("batch_size", config_flags.BatchSizeParser()),
+    "seeds": ("seed", flags.IntegerParser()),
+}
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    rates = "Default: --learning_rate, and one step of 10^(1/3) to either side."
+    flags.DEFINE_list("learning_rates", None, rates, values)
+    flags.DEFINE_boolean("widen", True, "Add rates while the best lies on the grid's edge.", values)
+    for name, (single, _) in _LISTS.items():
+        flags.DEFINE_list(name, None, f"Values of --{single}, separated by commas.", values)
+    train_main.define_flags(values)
+    values.set_default("output_dir", "runs/sweep")
+    values["output_dir"].help = "The sweep's folder."
+
+
+def _numbers(values: flags.FlagValues, name: str, parser: flags.ArgumentParser) -> list:
+    try:
+        return list(dict.fromkeys(parser.parse(text) for text in values[name].value or ()))
+    except ValueError as error:
+        raise fedavg.FedAvgError(f"--{name}: {error}.") from error
+
+
+def main(values: flags.FlagValues) -> None:
+    base = config_flags.read(values, fedavg.TrainConfig)
+    axes = {
+        single: _numbers(values, name, parser) or [getattr(base, single)]
+        for name, (single, parser) in _LISTS.items()
+    }
+    settings = [
+        dataclasses.replace(base, **dict(zip(axes, chosen, strict=True)))
+        for chosen in itertools.product(*axes.values())
+    ]
+    data = fedavg.load_data(config_flags.read(values, fedavg.DataConfig))
+    from tff_fedavg.analysis import rate_search, sweeps
+
+    rates = _numbers(values, "learning_rates", flags.FloatParser()) or [
+        rate_search.significant(base.learning_rate * rate_search.PAPER_FACTOR**step)
+        for step in (-1, 0, 1)
+    ]
+    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, widen=values.widen)
+    say(f"\n{sweeps.markdown(rows)}\nThe table is {Path(values.output_dir, 'table.csv')}")

@@ -1,0 +1,63 @@
+"""The built wheel, outside the checkout."""
+
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+from support import ROOT, assert_refused, run
+
+
+def test_the_wheel_trains_elsewhere_and_names_a_missing_or_wrong_tff(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "target", "build", "*.egg-info", "runs", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    assert run(sys.executable, "-m", "venv", tmp_path / "venv").returncode == 0
+    pip = [tmp_path / "venv/bin/pip", "-q"]
+    built = run(*pip, "wheel", "--no-deps", tmp_path / "source", "-w", tmp_path)
+    assert built.returncode == 0, built.stderr
+    (wheel,) = tmp_path.glob("*.whl")
+    names = set(zipfile.ZipFile(wheel).namelist())
+    packages = {name.split("/")[0] for name in names if ".dist-info" not in name}
+    assert packages == {"tff_fedavg", "tff_fedavg_experiments", "tflite_client"}
+    for path in (ROOT / "tff_fedavg").rglob("*.*"):
+        assert path.suffix == ".pyc" or str(path.relative_to(ROOT)) in names
+    assert run(*pip, "install", "--no-deps", wheel).returncode == 0
+    shutil.rmtree(tmp_path / "source")
+
+    # The dependencies are linked from this environment, which saves installing them again.
+    (site,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    installed = list(Path(sysconfig.get_path("purelib")).iterdir())
+
+    def link(wanted):
+        for path in installed:
+            if wanted(path.name) and not (site / path.name).exists():
+                (site / path.name).symlink_to(path)
+
+    def train():
+        command = [tmp_path / "venv/bin/tff-fedavg", "train", "--flagfile=mnist_2nn"]
+        return run(*command, "--dataset=mnist_sample", "--rounds=2", cwd=tmp_path)
+
+    link(lambda name: not any(part in name for part in ("tensorflow_federated", "tff_fedavg")))
+    line = f"{tmp_path}/venv/bin/python -m pip install --no-deps tensorflow-federated==0.87.0"
+    assert_refused(train(), "not installed", line)
+    wrong = site / "tensorflow_federated-0.1.0.dist-info"
+    wrong.mkdir()
+    (wrong / "METADATA").write_text("Name: tensorflow-federated\nVersion: 0.1.0\n")
+    assert_refused(train(), "0.1.0 is installed", line)
+    shutil.rmtree(wrong)
+    link(lambda name: "tensorflow_federated" in name)
+    result = train()
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Test accuracy after 2 rounds" in result.stdout
+
+
+def test_setup_says_what_to_do_without_python_or_uv(tmp_path):
+    for name in ("requirements.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    (tmp_path / "bin").mkdir()
+    for tool in ("bash", "cat", "cksum", "dirname", "readlink", "rm", "uname"):
+        (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
+    result = run(tmp_path / "scripts/run", "train", env={"PATH": str(tmp_path / "bin")})
+    assert_refused(result, "Python 3.11 was not found", "install uv")

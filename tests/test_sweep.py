@@ -1,0 +1,99 @@
+"""Sweeps and plots."""
+
+import json
+
+import numpy as np
+import oracle
+import pytest
+from support import blobs, cli, csv_rows, small_mlp
+
+import tff_fedavg as fedavg
+from tff_fedavg.analysis import comparison, rate_search
+from tff_fedavg.analysis.rounds_to_target import interpolated_rounds
+from tff_fedavg.models.loading import seeded
+
+
+def test_rounds_are_interpolated_on_the_running_best_of_all_rates():
+    fast, slow = {2: 0.6, 4: 0.5, 6: 0.7}, {2: 0.1, 4: 0.3, 6: 1.0}
+    assert interpolated_rounds([fast, slow], 0.9) == pytest.approx(5.5)
+    assert interpolated_rounds([fast], 0.5) == 2
+    assert interpolated_rounds([fast], 0.9) is None
+
+
+def test_the_grid_widens_and_hopeless_trials_stop(tmp_path):
+    def write_curve(config, folder):
+        """Accuracy grows by the rate each round; above a rate of 0.05 training diverges."""
+        folder.mkdir()
+        rate = config.learning_rate
+        rows = [f"{n},{n * rate},1" for n in range(1, config.rounds + 1) if (n - 1) * rate < 0.9]
+        lines = ["round,test_accuracy,bytes_up", *(rows if rate < 0.05 else [])]
+        (folder / "metrics.csv").write_text("\n".join(lines))
+        if rate > 0.05:
+            raise fedavg.DivergedError
+
+    config = fedavg.TrainConfig(rounds=999, target_accuracy=0.9)
+    trials = rate_search.search(write_curve, config, [0.005, 0.01], tmp_path)
+    outcomes = [(trial.learning_rate, len(trial.bytes_up), trial.diverged) for trial in trials]
+    assert outcomes[:2] == [(0.04, 23, False), (0.02, 45, False)]
+    assert outcomes[3:] == [(0.005, 90, False), (0.08, 0, True)]
+
+
+def test_a_sweep_finds_the_rounds_that_numpy_does(tmp_path):
+    arrays, rates, target = blobs(), [0.02, 0.05, 1e30], 0.65
+    with seeded(0):
+        start = small_mlp().get_weights()
+
+    def oracle_rounds(batch_size):
+        curves = []
+        for rate in rates[:2]:
+            weights, curve = start, []
+            for number in range(1, 201):
+                weights = oracle.fedavg_round(weights, arrays, number, 1, batch_size, rate)
+                guesses = oracle.forward(weights, arrays["x_test"])[1].argmax(1)
+                curve.append(np.mean(guesses == arrays["y_test"]))
+            curves.append(curve)
+        best = np.maximum.accumulate(np.max(curves, 0))
+        crossed = np.argmax(best >= target)
+        assert crossed > 0
+        return np.interp(target, best[crossed - 1 : crossed + 1], [crossed, crossed + 1])
+
+    np.savez(tmp_path / "data.npz", **arrays)
+    (tmp_path / "model.py").write_text(
+        "from tensorflow import keras\nbuild = lambda shape, classes: keras.Sequential("
+        "[keras.Input(shape), keras.layers.Dense(6, 'relu'), keras.layers.Dense(classes)])"
+    )
+    flags = "--dataset=data.npz --model=model.py:build --client_fraction=1 --rounds=200"
+    flags += f" --batch_sizes=inf,5 --learning_rates=0.02,0.05,1e30 --target_accuracy={target}"
+    result = cli("sweep", *flags.split(), "--output_dir=out", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    fedsgd, averaged = csv_rows(tmp_path / "out/table.csv")
+    expected = oracle_rounds(99), oracle_rounds(5)
+    assert [float(row["rounds_to_target"]) for row in (fedsgd, averaged)] == pytest.approx(expected)
+    assert float(averaged["speed_up"]) == pytest.approx(expected[0] / expected[1])
+    assert (tmp_path / "out/table.md").read_text() in result.stdout
+    row = json.loads((tmp_path / "out/summary.json").read_text())["settings"][1]
+    assert [trial["diverged"] for trial in row["trials"]] == [False, False, True]
+
+    # Going on with one of the settings trains nothing again.
+    best = tmp_path / "out" / row["run_dir"]
+    before = (best / "metrics.csv").read_text()
+    config = fedavg.TrainConfig(
+        client_fraction=1.0, batch_size=5, rounds=200, target_accuracy=target
+    )
+    data = fedavg.load_data(fedavg.DataConfig(dataset=tmp_path / "data.npz"))
+    fedavg.sweep(data, f"{tmp_path}/model.py:build", [config], rates, tmp_path / "out")
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["rounds_to_target"], summary["learning_rate"]) == (
+        row["rounds_to_target"],
+        0.05,
+    )
+    assert (best / "metrics.csv").read_text() == before
+
+    sent, _ = comparison.read_curve(best, "bytes")
+    assert sent.tolist() == [5 * 57 * 4 * (n + 1) for n in range(len(sent))]
+    assert comparison.read_curve(best, "updates")[0][0] == 47 / 5
+    drawn = cli(
+        "plot", "--run_dir=out", "--labels=_$a^$", "--x_axis=bytes", "--output=a.svg", cwd=tmp_path
+    )
+    assert drawn.returncode == 0, drawn.stderr
+    assert "<!-- _$a^$ -->" in (tmp_path / "a.svg").read_text()

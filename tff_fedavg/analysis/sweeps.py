@@ -1,0 +1,167 @@
+"""`sweep`: the rounds that each setting needs to reach a target, each at its best rate."""
+
+import csv
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tff_fedavg.analysis import rate_search
+from tff_fedavg.analysis.rounds_to_target import interpolated_rounds
+from tff_fedavg.config import TrainConfig
+from tff_fedavg.data.population import FederatedData
+from tff_fedavg.models.loading import ModelSource
+from tff_fedavg.training import run_folder
+from tff_fedavg.training.loop import train
+from tflite_client.errors import FedAvgError
+from tflite_client.files import atomic_path, write_json
+
+FORMAT_VERSION = 1
+_COLUMNS = {
+    "client_fraction": "C",
+    "local_epochs": "E",
+    "batch_size": "B",
+    "seed": "seed",
+    "updates_per_round": "u",
+    "learning_rate": "best rate",
+    "rounds_to_target": "rounds",
+    "speed_up": "× FedSGD",
+    "bytes_up": "bytes up",
+    "best_accuracy": "best accuracy",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepRow:
+    """One setting's result. docs/sweeps.md explains the fields."""
+
+    client_fraction: float
+    local_epochs: int
+    batch_size: int | str
+    seed: int
+    updates_per_round: float
+    learning_rate: float
+    rounds_to_target: float | None
+    speed_up: float | None
+    bytes_up: int | None
+    best_accuracy: float
+    best_rate_on_edge: bool
+    run_dir: str
+    trials: list[dict[str, Any]]
+
+
+def _row(config: TrainConfig, trials: list[rate_search.Trial], mean_size: float) -> SweepRow:
+    best, size = trials[0], config.local_batch_size
+    rounds = interpolated_rounds([trial.curve for trial in trials], config.target_accuracy or 0)
+    rates = [trial.learning_rate for trial in trials]
+    batches = max(mean_size / size, 1) if size and config.algorithm != "sgd" else 1
+    return SweepRow(
+        config.client_fraction,
+        config.local_epochs,
+        size or "inf",
+        config.seed,
+        round(config.local_epochs * batches, 1),
+        best.learning_rate,
+        rounds,
+        None,
+        sum(best.bytes_up[: math.ceil(rounds)]) if rounds else None,
+        max(max(trial.curve.values(), default=0.0) for trial in trials),
+        best.learning_rate in (min(rates), max(rates)),
+        "/".join(best.folder.parts[-2:]),
+        [
+            {
+                "learning_rate": one.learning_rate,
+                "rounds": len(one.bytes_up),
+                "diverged": one.diverged,
+            }
+            for one in sorted(trials, key=lambda one: one.learning_rate)
+        ],
+    )
+
+
+def _with_speed_ups(rows: list[SweepRow]) -> list[SweepRow]:
+    fedsgd = {
+        (row.client_fraction, row.seed): row.rounds_to_target
+        for row in rows
+        if (row.local_epochs, row.batch_size) == (1, "inf")
+    }
+    return [
+        dataclasses.replace(row, speed_up=baseline / row.rounds_to_target)
+        if (baseline := fedsgd.get((row.client_fraction, row.seed))) and row.rounds_to_target
+        else row
+        for row in rows
+    ]
+
+
+def markdown(rows: Sequence[SweepRow]) -> str:
+    styles = {"rounds_to_target": ".1f", "speed_up": ".1f", "bytes_up": ",", "best_accuracy": ".2%"}
+
+    def cell(row: SweepRow, name: str) -> str:
+        if (value := getattr(row, name)) is None:
+            return "not reached" if name == "rounds_to_target" else "-"
+        on_edge = name == "learning_rate" and row.best_rate_on_edge
+        return format(value, styles.get(name, "")) + " (edge)" * on_edge
+
+    lines = [list(_COLUMNS.values()), ["---"] * len(_COLUMNS)]
+    lines += [[cell(row, name) for name in _COLUMNS] for row in rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _save(folder: Path, rows: list[SweepRow], target: float | None, planned: int) -> None:
+    with atomic_path(folder / "table.csv") as partial, partial.open("w", newline="") as file:
+        table = [_COLUMNS, *([getattr(row, name) for name in _COLUMNS] for row in rows)]
+        csv.writer(file).writerows(table)
+    with atomic_path(folder / "table.md") as partial:
+        partial.write_text(markdown(rows), "utf-8")
+    summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "target_accuracy": target}
+    if planned == 1:
+        summary |= {key: getattr(rows[0], key) for key in ("rounds_to_target", "learning_rate")}
+    write_json(
+        folder / "summary.json", {**summary, "settings": list(map(dataclasses.asdict, rows))}
+    )
+
+
+def sweep(
+    data: FederatedData,
+    model: ModelSource,
+    settings: Sequence[TrainConfig],
+    learning_rates: Sequence[float],
+    output_dir: str | os.PathLike[str],
+    *,
+    widen: bool = True,
+) -> list[SweepRow]:
+    """Searches the rates for each of `settings`, which differ in C, E, B or the seed.
+
+    Each trial is a run folder under `output_dir`, so calling this again resumes it.
+    """
+    folder = Path(output_dir)
+    rows: list[SweepRow] = []
+    names = [
+        f"C={one.client_fraction!r}_E={one.local_epochs}_"
+        f"B={one.local_batch_size or 'inf'}_seed={one.seed}"
+        for one in settings
+    ]
+    if not settings or len(set(names)) < len(names):
+        raise FedAvgError("A sweep needs settings that differ in C, E, B or the seed.")
+    if any(one.target_accuracy is None for one in settings):
+        raise FedAvgError("A sweep needs --target_accuracy.")
+    if not learning_rates or not all(0 < rate < 1e38 for rate in learning_rates):
+        raise FedAvgError("--learning_rates must be numbers above 0.")
+    if hasattr(model, "get_weights"):
+        raise FedAvgError("Each trial needs a new model, so give a name, a file or a function.")
+    if (folder / "config.json").exists():
+        raise FedAvgError(f"{folder} is a run's folder. Choose another --output_dir.")
+    with run_folder.exclusive(folder):
+        for name, config in zip(names, settings, strict=True):
+            trials = rate_search.search(
+                lambda trial, path: train(data, model, trial, path),
+                config,
+                learning_rates,
+                folder / name,
+                widen,
+            )
+            rows = _with_speed_ups([*rows, _row(config, trials, float(data.train.sizes.mean()))])
+            _save(folder, rows, config.target_accuracy, len(settings))
+    return rows

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import io
 import sys
 
 from . import binary
@@ -26,6 +27,8 @@ def _usage() -> str:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Any label can be printed in any locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *arguments = sys.argv[1:] or [""]
     if command in ("help", "--help", "-h"):
         print(_usage())

@@ -34,6 +34,20 @@ def frozen():
     return image(base)
 
 
+class Gain(L.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight("gain", (), initializer="ones")
+
+    def call(self, x):
+        return x * self.gain
+
+
+def scalar_weights():
+    adapted = L.Normalization()
+    adapted.adapt(np.random.default_rng(0).normal(1, 2, (50, *VECTOR)))
+    return stack(VECTOR, adapted, L.Dense(4), Gain())
+
+
 MODELS = {
     "dense_activations": lambda: vector(
         *(L.Dense(6, name) for name in ("relu", "tanh", "sigmoid", "elu", "selu", "swish")),
@@ -75,6 +89,7 @@ MODELS = {
             kernel_constraint=tf.keras.constraints.MaxNorm(0.8),
         )
     ),
+    "scalar_weights": scalar_weights,
     "softmax": lambda: tf.keras.Sequential([L.Input(VECTOR), L.Dense(3, "softmax")]),
 }
 

@@ -89,7 +89,7 @@ def assert_refused(result, *words):
     assert "Traceback" not in result.stderr
     assert result.stderr.count("error: ") == 1, result.stderr
     for word in words:
-        assert word in result.stderr
+        assert word in result.stderr, result.stderr
 
 
 def wait_for(condition, seconds=90):

@@ -39,12 +39,12 @@ def test_the_wheel_trains_elsewhere_and_names_a_missing_or_wrong_tff(tmp_path):
         return run(*command, "--dataset=mnist_sample", "--rounds=2", cwd=tmp_path)
 
     link(lambda name: not any(part in name for part in ("tensorflow_federated", "tff_fedavg")))
-    line = f"{tmp_path}/venv/bin/python -m pip install --no-deps tensorflow-federated==0.87.0"
-    assert_refused(train(), "not installed", line)
+    mend = [f"{tmp_path}/venv/bin/python", " -m pip install --no-deps tensorflow-federated==0.87.0"]
+    assert_refused(train(), "not installed", *mend)
     wrong = site / "tensorflow_federated-0.1.0.dist-info"
     wrong.mkdir()
     (wrong / "METADATA").write_text("Name: tensorflow-federated\nVersion: 0.1.0\n")
-    assert_refused(train(), "0.1.0 is installed", line)
+    assert_refused(train(), "0.1.0 is installed", *mend)
     shutil.rmtree(wrong)
     link(lambda name: "tensorflow_federated" in name)
     result = train()

@@ -52,6 +52,8 @@ SAVED_AS = {
     "header case and spaces": CLEAN.replace("user", " USER ").replace("kind", "Kind\xa0"),
     "spaces after commas": CLEAN.replace(",", ", "),
     "empty last column": CLEAN.replace("\n", ",\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "no last newline": CLEAN.strip(),
 }
 
@@ -73,12 +75,13 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, variant):
         ("-3", '"1,234"', "row 3, column 'Größe': '1,234' is ambiguous"),
         (",dog", "", "row 3, column 'kind': the value is missing"),
         ("dog", "dog,5", "row 3, column 5: .*more cells"),
-        ("dog", "Cat", "row 3, column 'kind': is 'Cat' the same label as 'cat' in row 2"),
+        ("dog", "Cat", "row 3, column 'kind': 'Cat' may be the same label as 'cat' in row 2"),
+        ("dog", "\uff43at.", "row 3.*same label"),
         ("dog", "N/A", "row 3, column 'kind'.*missing"),
         ("7,2.25", ",2.25", "row 3, column 'user': the value is missing"),
         ("dog", '"dog', "row 3: broken quotes"),
         ("Größe", "HEIGHT", "row 1.*two columns"),
-        ("Größe", "", "row 1.*no name"),
+        ("Größe", "", "row 2, column 'column 3'.*no name"),
         ("kind", "sort", "no column 'kind'.*user, height, Größe, sort"),
     ],
 )

@@ -1,5 +1,6 @@
 """Text as sequences for next-character prediction."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ SPEC = DataSpec((SEQUENCE_LENGTH,), len(VOCABULARY), (SEQUENCE_LENGTH,), VOCABUL
 
 
 def encode(text: str) -> list[int]:
-    return [_CODES.get(character, _OTHER) for character in text]
+    return [_CODES.get(character, _OTHER) for character in unicodedata.normalize("NFC", text)]
 
 
 def sequences(lines: Iterable[str]) -> Examples:

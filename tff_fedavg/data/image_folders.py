@@ -11,6 +11,7 @@ from tff_fedavg.data.arrays import assemble
 from tff_fedavg.data.limits import require_memory
 from tff_fedavg.data.partitions import hold_out
 from tff_fedavg.data.population import FederatedData
+from tff_fedavg.data.table_rows import header_key
 from tflite_client.errors import FedAvgError, reading
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
@@ -92,7 +93,7 @@ def read_image_folders(folder: Path, config: DataConfig) -> FederatedData:
     paths = [path for split in splits for path in split]
     spellings: dict[str, Path] = {}
     for parent in dict.fromkeys(path.parent for path in paths):
-        if (seen := spellings.setdefault(parent.name.strip().lower(), parent)).name != parent.name:
+        if (seen := spellings.setdefault(header_key(parent.name), parent)).name != parent.name:
             raise FedAvgError(f"Are {seen} and {parent} the same class? Name them alike.")
     x, count = _read_images(paths, config.image_size), len(splits[0])
     y, client = (np.array([path.parts[level] for path in paths]) for level in (-2, -3))

@@ -43,7 +43,8 @@ class Table:
         self.names = [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
         while not self.names[-1]:
             self.names.pop()
-        self.unnamed = [index for index, name in enumerate(self.names) if not name]
+        self.must_be_empty = {index for index, name in enumerate(self.names) if not name}
+        """Columns without a name: margins, or a row index that must not pass for a feature."""
         self.names = [name or f"column {index + 1}" for index, name in enumerate(self.names)]
         self._columns: dict[str, int] = {}
         for index, name in enumerate(self.names):
@@ -87,4 +88,8 @@ class Table:
                 raise self.error(number, len(cells), "the value is missing")
             if any(cell.strip() for cell in cells[width:]):
                 raise self.error(number, width, "the row has more cells than the header")
+            for column in self.must_be_empty:
+                if cells[column].strip():
+                    hint = f"name it, or give --ignore_columns='{self.names[column]}'"
+                    raise self.error(number, column, f"the column has no name; {hint}")
             yield number, cells

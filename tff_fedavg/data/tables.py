@@ -14,7 +14,7 @@ from tff_fedavg.data.limits import MAX_CLASSES, require_memory
 from tff_fedavg.data.partitions import hold_out
 from tff_fedavg.data.population import ArrayPopulation, FederatedData
 from tff_fedavg.data.table_numbers import NumberReader
-from tff_fedavg.data.table_rows import Row, Table
+from tff_fedavg.data.table_rows import Row, Table, header_key
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import DataSpec
 
@@ -35,7 +35,7 @@ class _TextColumn:
 
     def read(self, rows: list[Row]) -> None:
         for number, cells in rows:
-            value = unicodedata.normalize("NFC", cells[self.index].strip())
+            value = unicodedata.normalize("NFC", cells[self.index].strip("\0").strip())
             if not value or _SPREADSHEET_ERROR.fullmatch(value):
                 raise self._table.error(number, self.index, "the value is missing")
             self.first_rows.setdefault(value, number)
@@ -46,6 +46,10 @@ class _TextColumn:
         return np.array([code[value] for value in self._values])
 
 
+def _folded(label: str) -> str:
+    return header_key(label).rstrip(".")
+
+
 def _class_names(table: Table, labels: _TextColumn) -> list[str]:
     """Sorted, by value where all labels are numbers."""
     numeric = all(_DECIMAL.fullmatch(label) for label in labels.first_rows)
@@ -53,10 +57,10 @@ def _class_names(table: Table, labels: _TextColumn) -> list[str]:
     for label, row in labels.first_rows.items():
         if label.casefold() in _NO_LABEL:
             raise table.error(row, labels.index, f"'{label}' marks a missing label")
-        key = float(label.replace(",", ".")) if numeric else label.casefold()
+        key = float(label.replace(",", ".")) if numeric else _folded(label)
         if seen.setdefault(key, label) != label:
             other = f"'{seen[key]}' in row {labels.first_rows[seen[key]]}"
-            raise table.error(row, labels.index, f"is '{label}' the same label as {other}?")
+            raise table.error(row, labels.index, f"'{label}' may be the same label as {other}")
     if not 2 <= len(seen) <= MAX_CLASSES:
         raise FedAvgError(
             f"{table.path}: '{table.names[labels.index]}' has {len(seen):,} distinct labels; "
@@ -69,12 +73,10 @@ def _feature_columns(table: Table, taken: list[int], config: DataConfig) -> list
     if len(set(taken)) < len(taken):
         raise FedAvgError("--client_column and --label_column must differ.")
     ignored = [table.column(name) for name in (config.ignore_columns or "").split(",") if name]
-    columns = sorted(set(range(len(table.names))) - {*taken, *ignored})
+    table.must_be_empty -= set(ignored)
+    columns = sorted(set(range(len(table.names))) - {*taken, *ignored, *table.must_be_empty})
     if not columns:
         raise FedAvgError(f"{table.path} has no feature columns.")
-    for column in set(table.unnamed) & set(columns):
-        hint = f"name it, or give --ignore_columns='{table.names[column]}'"
-        raise table.error(table.header_row, column, f"the column has no name; {hint}")
     return columns
 
 

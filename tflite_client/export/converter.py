@@ -13,7 +13,6 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
 from tflite_client.errors import FedAvgError, first_line
-from tflite_client.export import graphs
 from tflite_client.export.pure_model import PureModel, keras_reason
 from tflite_client.export.signatures import Signatures
 
@@ -54,7 +53,7 @@ def convert(model: PureModel, batch_size: int) -> bytes:
             with quiet_stderr():
                 return _without_tensor_names(converter.convert())
         except ConverterError as error:
-            raise _refusal(model, signatures, error) from error
+            raise _refusal(model, [f.graph for f in functions.values()], error) from error
 
 
 def _without_tensor_names(content: bytes) -> bytes:
@@ -69,12 +68,12 @@ def _without_tensor_names(content: bytes) -> bytes:
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
-def _refusal(model: PureModel, signatures: Signatures, error: ConverterError) -> FedAvgError:
+def _refusal(model: PureModel, traced: list[tf.Graph], error: ConverterError) -> FedAvgError:
     missing = set(re.findall(r"'tf\.(\w+)' op", str(error)))
     layers = {layer.name: layer for layer in model.layers[1:]}
     blamed: dict[str, set[str]] = {}
-    for graph in signatures.lowered:
-        for operation in graphs.needed_operations(graph.outputs):
+    for graph in traced:
+        for operation in graph.get_operations():
             scopes = [scope for scope in operation.name.split("/") if scope in layers]
             if operation.type in missing and scopes:
                 blamed.setdefault(scopes[-1], set()).add(operation.type)

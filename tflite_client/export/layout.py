@@ -33,3 +33,13 @@ class WeightLayout:
     def join(self, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
         """`flatten`, in a graph."""
         return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+    def join_some(self, indices: Sequence[int], tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+        """`join`, with zeros for the other weights. They are padding, which takes no file space."""
+        starts, end, parts = np.cumsum([0, *self.sizes]).tolist(), 0, []
+        for index, tensor in zip(indices, tensors, strict=True):
+            after = self.size - starts[index + 1] if index == indices[-1] else 0
+            gaps, flat = (starts[index] - end, after), tf.reshape(tensor, [-1])
+            parts.append(tf.pad(flat, [gaps]) if any(gaps) else flat)
+            end = starts[index + 1]
+        return tf.concat(parts, 0)

@@ -22,8 +22,6 @@ class Signatures:
             tf.Variable(tf.cast(variable, tf.float32)) for variable in model.variables
         ]
         self.state.noise = self._noise = tf.Variable([0, 0], dtype=tf.int32)
-        self.lowered: list[tf.Graph] = []
-        """The graphs as traced, in which operations carry their layers' names."""
 
     def trace(self) -> dict[str, tf.types.experimental.ConcreteFunction]:
         rows, spec, size = self._batch_size, self._model.spec, self._model.layout.size
@@ -48,13 +46,15 @@ class Signatures:
 
     def _with_builtins(self, function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> list:
         """Calls `function(weights, *inputs)`, with its gradient operators rewritten."""
-        tensors = [*inputs, *(variable.read_value() for variable in self._weights)]
+        tensors = [*inputs, *self._read()]
         concrete = graphs.trace(
             lambda *all_inputs: function(all_inputs[len(inputs) :], *all_inputs[: len(inputs)]),
             [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors],
         )
-        self.lowered.append(concrete.graph)
         return graphs.replay(concrete, tensors, lowering.RULES)
+
+    def _read(self) -> list[Tensor]:
+        return [variable.read_value() for variable in self._weights]
 
     def _store(self, indices: Sequence[int], tensors: Sequence[Tensor]) -> None:
         for index, tensor in zip(indices, tensors, strict=True):
@@ -90,11 +90,9 @@ class Signatures:
         def share(weights: list[Tensor], totals: Tensor, place: Tensor, *batch: Tensor) -> list:
             noise, whole = Noise(*tf.unstack(place)), sgd.Totals(*tf.unstack(totals))
             result = sgd.gradient(model, weights, sgd.Batch(*batch), noise, whole=whole)
-            tensors = dict(zip(model.trainable, result.tensors, strict=True))
-            # Zeros computed from the weights, since constant ones would be stored in the file.
-            flat = [tensors[i] if i in tensors else w - w for i, w in enumerate(weights)]
+            flat = model.layout.join_some(model.trainable, result.tensors)
             statistics = [result.weights[index] for index in model.statistics]
-            return [result.loss, model.layout.join(flat), *statistics]
+            return [result.loss, flat, *statistics]
 
         place = tf.concat([self._noise.read_value(), first_row], 0)
         loss, flat, *statistics = self._with_builtins(share, totals, place, x, y, mask)
@@ -104,7 +102,7 @@ class Signatures:
     def apply_gradient(self, gradient: Tensor, learning_rate: Tensor) -> Outputs:
         model, tensors = self._model, self._model.layout.split(gradient)
         steps = [tensors[index] * -learning_rate[0] for index in model.trainable]
-        updated = sgd.apply(model, [variable.read_value() for variable in self._weights], steps)
+        updated = sgd.apply(model, self._read(), steps)
         self._store(model.trainable, [updated[index] for index in model.trainable])
         self._count_step()
         return _done()

@@ -71,7 +71,12 @@ def _expand_flagfiles(arguments: list[str], depth: int = 0) -> list[str]:
     return expanded
 
 
-def _parse(command: str, values: flags.FlagValues, arguments: list[str]) -> None:
+def _parse(
+    command: str, values: flags.FlagValues, arguments: list[str], positional: str | None = None
+) -> None:
+    """`positional` names a flag whose value may stand alone, as the first argument."""
+    if positional and arguments and not arguments[0].startswith("-"):
+        arguments = [f"--{positional}={arguments[0]}", *arguments[1:]]
     try:
         extra = values([command, *_expand_flagfiles(arguments)])[1:]
     except flags.Error as error:
@@ -101,7 +106,7 @@ def run(command: str, module: ModuleType, arguments: list[str]) -> None:
 
     def main(_: list[str]) -> None:
         _route_logs()
-        _parse(command, values, arguments)
+        _parse(command, values, arguments, getattr(module, "POSITIONAL", None))
         module.main(values)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Save as for Ctrl-C.

@@ -51,10 +51,8 @@ def main(values: flags.FlagValues) -> None:
     data = fedavg.load_data(config_flags.read(values, fedavg.DataConfig))
     from tff_fedavg.analysis import rate_search, sweeps
 
-    rates = _numbers(values, "learning_rates", flags.FloatParser()) or [
-        rate_search.significant(base.learning_rate * rate_search.PAPER_FACTOR**step)
-        for step in (-1, 0, 1)
-    ]
+    rates = _numbers(values, "learning_rates", flags.FloatParser())
+    rates = rates or rate_search.around(base.learning_rate)
     logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
     rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, widen=values.widen)
     say(f"\n{sweeps.markdown(rows)}\nThe table is {Path(values.output_dir, 'table.csv')}")

@@ -35,6 +35,11 @@ def significant(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
+def around(rate: float) -> list[float]:
+    """The rate, and its two neighbours on the paper's grid."""
+    return [significant(rate * PAPER_FACTOR**step) for step in (-1, 0, 1)]
+
+
 def _run_trial(
     train: Callable[[TrainConfig, Path], object], config: TrainConfig, folder: Path
 ) -> Trial:

@@ -104,9 +104,13 @@ def markdown(rows: Sequence[SweepRow]) -> str:
         on_edge = name == "learning_rate" and row.best_rate_on_edge
         return format(value, styles.get(name, "")) + " (edge)" * on_edge
 
-    lines = [list(_COLUMNS.values()), ["---"] * len(_COLUMNS)]
-    lines += [[cell(row, name) for name in _COLUMNS] for row in rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    lines = ([cell(row, name) for name in _COLUMNS] for row in rows)
+    return markdown_table([list(_COLUMNS.values()), *lines])
+
+
+def markdown_table(lines: Sequence[Sequence[str]]) -> str:
+    ruled = [lines[0], ["---"] * len(lines[0]), *lines[1:]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in ruled)
 
 
 def _save(folder: Path, rows: list[SweepRow], target: float | None, planned: int) -> None:

@@ -1,0 +1,78 @@
+"""`reproduce NAME` runs an experiment of the paper, and prints our figures beside its own.
+
+NAME is table1, table2, table3, table4, figure1, curves (Table 2's), large_e or cifar_rates.
+"""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from absl import flags
+
+import tff_fedavg as fedavg
+
+from . import config_flags, paper_cells
+from .binary import say
+
+POSITIONAL = "experiment"
+_PASSED_ON = ("seed", "eval_every", "runtime", "device", "workers", "ray_address")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    names = [*paper_cells.NAMES, "curves", "figure1"]
+    flags.DEFINE_enum(POSITIONAL, None, names, "The same as NAME.", values)
+    flags.DEFINE_list("cells", None, "Run only cells with these words, as in 'iid B=10'.", values)
+    flags.DEFINE_boolean("estimate", False, "Print the cost, and run nothing.", values)
+    flags.DEFINE_integer(
+        "rounds", None, "Cut each trial off. Default: twice the paper's.", 1, None, values
+    )
+    flags.DEFINE_string(
+        "data_dir", None, "The official files, or a folder for each dataset.", values
+    )
+    flags.DEFINE_string("output_dir", "runs/paper", "Shared by all experiments.", values)
+    others = {field.name for field in dataclasses.fields(fedavg.TrainConfig)} - set(_PASSED_ON)
+    config_flags.define(values, fedavg.TrainConfig, skip=others)
+
+
+def _with_flags(cell: paper_cells.Cell, values: flags.FlagValues) -> paper_cells.Cell:
+    changes = {name: values[name].value for name in _PASSED_ON}
+    config = dataclasses.replace(cell.config, rounds=values.rounds or cell.config.rounds, **changes)
+    return dataclasses.replace(cell, config=config, data=_located(cell.data, values.data_dir))
+
+
+def _located(data: fedavg.DataConfig, data_dir: str | None) -> fedavg.DataConfig:
+    own = Path(data_dir or "", data.dataset)
+    return dataclasses.replace(data, data_dir=own if data_dir and own.is_dir() else data_dir)
+
+
+def main(values: flags.FlagValues) -> None:
+    name, folder = values[POSITIONAL].value, Path(values.output_dir)
+    if name is None:
+        raise fedavg.FedAvgError("Name an experiment, as in: tff-fedavg reproduce table4.")
+    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    if name == "figure1":
+        from tff_fedavg.analysis.averaging import figure_1
+
+        say("This takes under a minute.")
+        if not values.estimate:
+            figure_1(
+                fedavg.load_data(_located(fedavg.DataConfig(dataset="mnist"), values.data_dir)),
+                folder,
+            )
+            say(f"Wrote {folder / 'figure1.png'}")
+        return
+    cells = paper_cells.read_cells("table2" if name == "curves" else name)
+    cells = [_with_flags(cell, values) for cell in cells]
+    chosen = paper_cells.select(cells, values.cells)
+    from . import paper_runs
+
+    minutes = [paper_runs.estimate_seconds(cell) / 60 for cell in chosen]
+    for cell, cost in zip(chosen, minutes, strict=True):
+        say(f"{cost:9.1f} min  {cell.name}")
+    say(f"{sum(minutes):9.1f} min  in all, from nothing, if we need as many rounds as the paper")
+    if values.estimate:
+        return
+    for cell in chosen:
+        paper_runs.run(cell, folder)
+        table = paper_runs.report(name, cells, folder)
+    say(f"\n{table}\nThe table and the curves are in {folder}")

@@ -21,11 +21,24 @@ from tflite_client.bundle import MANIFEST_FILE, MODEL_FILE
 _BLOCK = 2**16
 _JSON_SECONDS = 10
 _POLL_SECONDS = 5
-_BUFFER_BYTES = 32 * 2**20
+_BUFFER_BYTES = 8 * 2**20
 _MAX_LOSS = 1e30
 
 
-async def _receive(request: web.Request, sink: IO[bytes], limit: int, seconds: float) -> None:
+class _Turns:
+    """Lets a few transfers move a block in each pass of the loop, so check-ins get through."""
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(4)
+
+    async def wait(self) -> None:
+        async with self._places:  # Never held while waiting for a client.
+            await asyncio.sleep(0)
+
+
+async def _receive(
+    request: web.Request, sink: IO[bytes], limit: int, seconds: float, turns: _Turns | None = None
+) -> None:
     if (request.content_length or 0) > limit:
         raise Refusal(413, "too_large")
     try:
@@ -34,6 +47,9 @@ async def _receive(request: web.Request, sink: IO[bytes], limit: int, seconds: f
                 if sink.tell() + len(block) > limit:
                     raise Refusal(413, "too_large")
                 sink.write(block)
+                del block
+                if turns:
+                    await turns.wait()
     except TimeoutError:
         raise Refusal(408, "too_slow") from None
     except (ConnectionError, web.RequestPayloadError):
@@ -66,7 +82,7 @@ class DeviceApi:
         self._files = {
             name: (bundle_folder / name).read_bytes() for name in (MANIFEST_FILE, MODEL_FILE)
         }
-        self._buffered = 0
+        self._buffered, self._turns = 0, _Turns()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -98,8 +114,9 @@ class DeviceApi:
         try:
             async with asyncio.timeout(self._config.upload_seconds):
                 await response.prepare(request)
-                for first in range(0, len(content), 2 * _BLOCK):
-                    await response.write(content[first : first + 2 * _BLOCK])
+                for first in range(0, len(content), _BLOCK):
+                    await self._turns.wait()
+                    await response.write(content[first : first + _BLOCK])
         except (TimeoutError, ConnectionError):
             if request.transport:
                 request.transport.abort()
@@ -182,7 +199,13 @@ class DeviceApi:
         abort = assignment.abort_upload = request.transport.abort if request.transport else None
         with self._buffer(coordinator.report_bytes) as body:
             try:
-                await _receive(request, body, coordinator.report_bytes, self._config.upload_seconds)
+                await _receive(
+                    request,
+                    body,
+                    coordinator.report_bytes,
+                    self._config.upload_seconds,
+                    self._turns,
+                )
             finally:
                 if assignment.abort_upload is abort:
                     assignment.abort_upload = None

@@ -36,6 +36,9 @@ async def run_server(
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if timer := silent.pop(request.protocol, None):
             timer.cancel()
+            # asyncio would read 256 KB at a time, for each of hundreds of uploads.
+            if hasattr(request.transport, "max_size"):
+                request.transport.max_size = 2**16  # type: ignore[union-attr]
         try:
             access.check(request)
             return await handler(request)
@@ -64,7 +67,7 @@ async def run_server(
         access_log=None,
         auto_decompress=False,
         keepalive_timeout=_IDLE_SECONDS,
-        read_bufsize=2**15,
+        read_bufsize=2**14,
         shutdown_timeout=1,
     )
     await runner.setup()

@@ -1,5 +1,6 @@
 """CSV and TSV files, with a column of labels and optionally one of client ids."""
 
+import array
 import dataclasses
 import itertools
 import logging
@@ -31,7 +32,8 @@ class _TextColumn:
     def __init__(self, table: Table, name: str) -> None:
         self._table, self.index = table, table.column(name)
         self.first_rows: dict[str, int] = {}
-        self._values: list[str] = []
+        self._numbers: dict[str, int] = {}
+        self._values = array.array("q")
 
     def read(self, rows: list[Row]) -> None:
         for number, cells in rows:
@@ -39,11 +41,11 @@ class _TextColumn:
             if not value or _SPREADSHEET_ERROR.fullmatch(value):
                 raise self._table.error(number, self.index, "the value is missing")
             self.first_rows.setdefault(value, number)
-            self._values.append(value)
+            self._values.append(self._numbers.setdefault(value, len(self._numbers)))
 
     def codes(self, names: list[str]) -> np.ndarray:
         code = {name: index for index, name in enumerate(names)}
-        return np.array([code[value] for value in self._values])
+        return np.array([code[value] for value in self._numbers])[self._values]
 
 
 def _folded(label: str) -> str:

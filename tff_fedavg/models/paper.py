@@ -92,7 +92,8 @@ def char_lstm(input_shape: Shape, num_classes: int) -> tf.keras.Model:
     return tf.keras.Sequential(
         [
             layers.Input(input_shape),
-            layers.Embedding(num_classes, 8),
+            # With Keras's default of ±0.05, SGD spends hundreds of steps predicting only spaces.
+            layers.Embedding(num_classes, 8, tf.keras.initializers.RandomNormal(stddev=1.0)),
             layers.LSTM(256, return_sequences=True),
             layers.LSTM(256, return_sequences=True),
             layers.Dense(num_classes),

@@ -1,0 +1,72 @@
+"""The examples in the README and under docs/."""
+
+import importlib
+import re
+import shlex
+import sys
+
+import pytest
+from absl import flags
+from support import COMMAND, ROOT, run
+from tff_fedavg_experiments import binary
+
+from tflite_client import __main__ as client
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    words = [shlex.split(line, comments=True) for line in lines]
+    return [line[1:] for line in words if line[:1] in (["scripts/run"], ["tff-fedavg"])]
+
+
+def test_the_readmes_first_commands_and_all_python_examples_run(tmp_path):
+    first_screen = blocks(PAGES[0], "sh")[0]
+    outputs = [
+        run(COMMAND, *shlex.split(line, comments=True)[1:], cwd=tmp_path)
+        for line in first_screen.splitlines()
+        if line.startswith(("scripts/run train", "scripts/run export"))
+    ]
+    assert [result.returncode for result in outputs] == [0, 0], outputs
+    assert float(re.search(r"rounds: ([\d.]+)%", outputs[0].stdout)[1]) > 94
+    examples = [code for page in PAGES for code in blocks(page, "python")]
+    assert len(examples) > 3
+    program = "\n".join(f"exec({code!r}, {{}})" for code in examples)
+    result = run(sys.executable, "-c", program, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "Exception ignored" not in result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_flags_and_links_exist(page):
+    known = {
+        "help",
+        "flagfile",
+        "upgrade",
+        "no",
+        "repeats",
+        "workloads",
+        "peers",
+        "head",
+        "address",
+    }
+    known |= set(re.findall(r'add\("--(\w+)', (ROOT / "tflite_client/__main__.py").read_text()))
+    defined = {}
+    for path in (ROOT / "experiments").glob("*_main.py"):
+        defined[path.stem[:-5]] = importlib.import_module(f"tff_fedavg_experiments.{path.stem}")
+        defined[path.stem[:-5]].define_flags(values := flags.FlagValues())
+        known |= {*values, *(f"no{name}" for name in values)}
+    for command, *arguments in commands(page):
+        if command == "client":
+            client._parse(arguments, command)
+        elif "--help" not in arguments:
+            defined[command].define_flags(values := flags.FlagValues())
+            binary._parse(command, values, arguments, getattr(defined[command], "POSITIONAL", None))
+    assert set(re.findall(r"`--(\w+)", page.read_text())) <= known
+    for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
+        assert (page.parent / target).exists(), target

@@ -21,6 +21,15 @@ def pytest_configure():
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Models that a test builds get the same weights every time."""
+    from tff_fedavg.models.loading import seeded
+
+    with seeded(0):
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("TFF_FEDAVG_DATA", ROOT.parent / "shared" / "data"))

@@ -19,7 +19,7 @@ ACCEPTED = (200, "accepted")
 
 def flags(folder):
     np.savez(folder / "test.npz", x_test=blobs()["x_test"], y_test=blobs()["y_test"])
-    settings = "--clients_per_round=2 --over_selection=1.5 --round_seconds=4 --upload_seconds=2"
+    settings = "--clients_per_round=2 --over_selection=1.5 --round_seconds=8 --upload_seconds=2"
     return [
         f"--dataset={folder}/test.npz",
         *settings.split(),

@@ -1,7 +1,6 @@
 """Runs cells of the paper, and sets the results beside the published ones."""
 
 import contextlib
-import csv
 import dataclasses
 import functools
 import json
@@ -13,7 +12,7 @@ import tff_fedavg as fedavg
 from tff_fedavg.analysis import comparison, rate_search, sweeps
 from tff_fedavg.training.sampling import cohort_size
 from tflite_client.errors import reading
-from tflite_client.files import atomic_path, write_json
+from tflite_client.files import write_json
 
 from .paper_cells import Cell
 
@@ -104,11 +103,8 @@ def report(name: str, cells: list[Cell], folder: Path) -> str:
     """Writes NAME.csv, NAME.md and each task's curves. Returns the Markdown."""
     results = {cell: _result(cell, folder) for cell in cells}
     table = [["cell", "paper", "ours", "rate"], *(_line(*pair) for pair in results.items())]
-    with atomic_path(folder / f"{name}.csv") as partial, partial.open("w", newline="") as file:
-        csv.writer(file).writerows(table)
     text = sweeps.markdown_table(table)
-    with atomic_path(folder / f"{name}.md") as partial:
-        partial.write_text(text, "utf-8")
+    sweeps.save_table(folder / name, table, text)
     for task in dict.fromkeys(cell.task for cell, result in results.items() if result):
         runs = {
             folder / result["run_dir"]: " ".join([*cell.words[2:6], f"η={result['learning_rate']}"])

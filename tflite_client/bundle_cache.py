@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import re
 from pathlib import Path
 
@@ -12,10 +11,6 @@ from tflite_client.errors import FedAvgError
 from tflite_client.files import atomic_path
 
 _SIZE_LIMIT = 2**31
-
-
-def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tff-fedavg", "bundles")
 
 
 def fetch_bundle(connection: Connection, name: str, cache: Path) -> Bundle:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tflite_client import randomness
-from tflite_client.bundle_cache import default_cache, fetch_bundle
+from tflite_client.bundle_cache import fetch_bundle
 from tflite_client.compression import Compression
 from tflite_client.connection import Connection, Response
 from tflite_client.errors import FedAvgError, first_line
+from tflite_client.files import cache_folder
 from tflite_client.fixed_point import FixedPoint
 from tflite_client.trainer import Data, Trainer
 
@@ -38,7 +39,8 @@ class DeviceClient:
         require_secure_aggregation: bool = False,
     ) -> None:
         self._connection, self._client_id, self._data = connection, client_id, data
-        self._cache, self._require_secure = cache or default_cache(), require_secure_aggregation
+        self._cache = cache or cache_folder() / "bundles"
+        self._require_secure = require_secure_aggregation
         self._trainer: Trainer | None = None
         self._tried: str | None = None
 

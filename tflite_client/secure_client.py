@@ -67,7 +67,7 @@ class SecureClient:
         }
 
     def masked(self, inbox: Message, values: np.ndarray) -> np.ndarray:
-        """Adds our own mask, and one for each peer whose shares arrived and could be read."""
+        """Adds our own mask, and one for each peer whose shares arrived."""
         self._enter(3)
         result = values + crypto.mask(self._seed, len(values))
         for name, sealed in inbox.items():

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tff_fedavg.data.downloads import cache_folder
+from tflite_client.files import cache_folder
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,7 +4,7 @@ import csv
 import dataclasses
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -113,12 +113,17 @@ def markdown_table(lines: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in ruled)
 
 
-def _save(folder: Path, rows: list[SweepRow], target: float | None, planned: int) -> None:
-    with atomic_path(folder / "table.csv") as partial, partial.open("w", newline="") as file:
-        table = [_COLUMNS, *([getattr(row, name) for name in _COLUMNS] for row in rows)]
+def save_table(stem: Path, table: Iterable[Iterable[Any]], text: str) -> None:
+    """Writes STEM.csv and STEM.md."""
+    with atomic_path(stem.with_suffix(".csv")) as partial, partial.open("w", newline="") as file:
         csv.writer(file).writerows(table)
-    with atomic_path(folder / "table.md") as partial:
-        partial.write_text(markdown(rows), "utf-8")
+    with atomic_path(stem.with_suffix(".md")) as partial:
+        partial.write_text(text, "utf-8")
+
+
+def _save(folder: Path, rows: list[SweepRow], target: float | None, planned: int) -> None:
+    values = ([getattr(row, name) for name in _COLUMNS] for row in rows)
+    save_table(folder / "table", [_COLUMNS, *values], markdown(rows))
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "target_accuracy": target}
     if planned == 1:
         summary |= {key: getattr(rows[0], key) for key in ("rounds_to_target", "learning_rate")}

@@ -60,7 +60,7 @@ class GlobalModel:
         metrics = RoundMetrics(
             round=run.next_round,
             examples=sums.examples,
-            train_loss=sums.loss / sums.examples if sums.examples else None,
+            train_loss=sums.mean_loss,
             test_loss=None,
             test_accuracy=None,
             **counts,

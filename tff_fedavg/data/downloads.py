@@ -10,16 +10,12 @@ from urllib.parse import urlsplit
 import requests
 
 from tflite_client.errors import FedAvgError
-from tflite_client.files import atomic_path
+from tflite_client.files import atomic_path, cache_folder
 
 TIMEOUT_SECONDS = (3, 10)
 """To connect, and between two parts of the answer."""
 _BLOCK = 2**20
 _LOGGER = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tff-fedavg"
 
 
 def download_failed(what: str, error: BaseException) -> FedAvgError:

@@ -21,6 +21,10 @@ class RoundSums(NamedTuple):
     loss: float
     applied: bool
 
+    @property
+    def mean_loss(self) -> float | None:
+        return self.loss / self.examples if self.examples else None
+
 
 def split_result(result: Arrays) -> tuple[Arrays, RoundSums]:
     count = len(RoundSums._fields)

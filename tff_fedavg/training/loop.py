@@ -135,7 +135,7 @@ def _run_round(run: Run, runtime: Runtime, sizes: np.ndarray) -> RoundMetrics:
         round=number,
         clients=sums.clients,
         examples=sums.examples,
-        train_loss=sums.loss / sums.examples if sums.examples else None,
+        train_loss=sums.mean_loss,
         test_loss=None,
         test_accuracy=None,
         bytes_up=reports * aggregators.upload_bytes(config, size),

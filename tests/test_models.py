@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
+from steps import keras_step, our_step
 from support import blobs, flat, small_mlp, train
 
 import tff_fedavg as fedavg
-from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.models.image_layers import CifarInput
 from tff_fedavg.models.loading import build_model
 from tflite_client.examples import DataSpec
@@ -22,22 +22,6 @@ from tflite_client.export.pure_model import PureModel
 
 L = tf.keras.layers
 SPEC = DataSpec((5,), 3)
-
-
-def keras_step(model, x, y, from_logits=True):
-    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits, ignore_class=-1)
-    model.compile(tf.keras.optimizers.legacy.SGD(0.1), loss, run_eagerly=True)
-    value = model.train_on_batch(x, y)
-    return flat(model.get_weights()), value
-
-
-def our_step(keras_model, x, y, spec=None, chunk_size=None):
-    model = PureModel(keras_model, spec or spec_of(keras_model))
-    inputs = [model.get_weights(), np.float32(0.1), x, y, np.arange(len(y), dtype="i4")[None], 0]
-    delta, _, loss = tf.function(ClientUpdate(model, None, chunk_size=chunk_size), autograph=False)(
-        *map(tf.constant, inputs)
-    )
-    return inputs[0] + delta.numpy(), loss.numpy()
 
 
 @pytest.mark.parametrize(

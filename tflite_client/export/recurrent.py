@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tflite_client.export import lstm
 from tflite_client.export.patching import override
 
 
@@ -42,6 +43,8 @@ def portable(layer: Any, unroll: bool) -> Iterator[None]:
     """Takes any layer; it changes only recurrent ones and their cells."""
     with contextlib.ExitStack() as stack:
         if isinstance(layer, tf.keras.layers.RNN):
+            if not unroll and lstm.is_plain(layer):
+                stack.enter_context(override(layer, call=lstm.rearranged_call(layer)))
             if getattr(layer, "_could_use_gpu_kernel", False) and layer.cell.dropout:
                 stack.enter_context(override(layer, call=_with_input_dropout(layer)))
                 stack.enter_context(override(layer.cell, dropout=0.0))

@@ -1,0 +1,25 @@
+"""One step of SGD at the rate 0.1, by Keras and by ClientUpdate."""
+
+import numpy as np
+import tensorflow as tf
+from support import flat
+
+from tff_fedavg.algorithm.client_update import ClientUpdate
+from tflite_client.export.bundling import spec_of
+from tflite_client.export.pure_model import PureModel
+
+
+def keras_step(model, x, y, from_logits=True):
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits, ignore_class=-1)
+    model.compile(tf.keras.optimizers.legacy.SGD(0.1), loss, run_eagerly=True)
+    value = model.train_on_batch(x, y)
+    return flat(model.get_weights()), value
+
+
+def our_step(keras_model, x, y, spec=None, chunk_size=None):
+    model = PureModel(keras_model, spec or spec_of(keras_model))
+    inputs = [model.get_weights(), np.float32(0.1), x, y, np.arange(len(y), dtype="i4")[None], 0]
+    delta, _, loss = tf.function(ClientUpdate(model, None, chunk_size=chunk_size), autograph=False)(
+        *map(tf.constant, inputs)
+    )
+    return inputs[0] + delta.numpy(), loss.numpy()

@@ -1,0 +1,87 @@
+"""The rearranged LSTM, against Keras's own."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from steps import keras_step, our_step
+
+from tflite_client.examples import DataSpec
+from tflite_client.export import graphs
+from tflite_client.export.pure_model import PureModel
+
+L = tf.keras.layers
+
+
+class Doubled(L.LSTM):
+    def call(self, inputs, **options):
+        return 2 * super().call(inputs, **options)
+
+
+def encoder_and_decoder(x):
+    _, *states = L.LSTM(4, return_state=True)(x)
+    return L.LSTM(4)(x, initial_state=states)
+
+
+def shared(x):
+    layer = L.LSTM(2, return_sequences=True, recurrent_regularizer="l2")
+    return L.Flatten()(layer(layer(x)))
+
+
+REARRANGED = {
+    "stacked": lambda x: L.LSTM(3)(L.LSTM(5, return_sequences=True)(x)),
+    "bidirectional": lambda x: L.Flatten()(L.Bidirectional(L.LSTM(3, return_sequences=True))(x)),
+    "backwards": lambda x: L.LSTM(3, go_backwards=True)(x),
+    "one_step": lambda x: L.LSTM(3)(x[:, :1]),
+    "gathered": lambda x: tf.gather(L.LSTM(3, return_sequences=True)(x), 2, axis=1),
+    "shared": shared,
+}
+LEFT_TO_KERAS = {
+    "masked": lambda x: L.LSTM(3)(L.Masking()(x)),
+    "relu": lambda x: L.LSTM(3, activation="relu")(x),
+    "no_bias": lambda x: L.LSTM(3, use_bias=False)(x),
+    "time_major": lambda x: L.LSTM(3, time_major=True)(tf.transpose(x, [1, 0, 2])),
+    "subclass": lambda x: Doubled(3)(x),
+    "states": encoder_and_decoder,
+}
+SPEC = DataSpec((4, 2), 3)
+
+
+def build(body):
+    tf.keras.utils.set_random_seed(0)
+    inputs = L.Input((4, 2))
+    return tf.keras.Model(inputs, L.Dense(3)(body(inputs)))
+
+
+def is_rearranged(keras_model):
+    model = PureModel(keras_model, SPEC)
+    weights = list(map(tf.constant, keras_model.get_weights()))
+    traced = graphs.trace(lambda: [model(weights, tf.ones([1, 4, 2]), training=True).logits], [])
+    return any("_gradient_op_type" in op.node_def.attr for op in traced.graph.get_operations())
+
+
+@pytest.mark.parametrize("name", [*REARRANGED, *LEFT_TO_KERAS])
+def test_a_step_equals_keras(name):
+    model = build((REARRANGED | LEFT_TO_KERAS)[name])
+    x, y = (
+        np.random.default_rng(0).normal(0, 2, (5, 4, 2)).astype("f4"),
+        np.arange(5, dtype="i4") % 3,
+    )
+    x[0, 2:] = 0
+    assert is_rearranged(model) == (name in REARRANGED)
+    weights, loss = our_step(model, x, y)
+    expected, expected_loss = keras_step(model, x, y)
+    assert_allclose(weights, expected, atol=2e-7)
+    assert loss == pytest.approx(expected_loss, 1e-5)
+
+
+def test_dropout_is_that_of_the_unrolled_layer():
+    model = PureModel(build(L.LSTM(3, dropout=0.5)), SPEC)
+    weights = list(map(tf.constant, model.keras_model.get_weights()))
+
+    def logits(**options):
+        return graphs.trace(lambda: [model(weights, tf.ones([5, 4, 2]), **options).logits], [])()[0]
+
+    assert is_rearranged(model.keras_model)
+    assert_allclose(logits(training=True), logits(training=True, mask=tf.ones(5)), atol=1e-6)
+    assert np.abs(logits(training=True) - logits(training=False)).max() > 0.01

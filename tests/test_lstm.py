@@ -63,10 +63,8 @@ def is_rearranged(keras_model):
 @pytest.mark.parametrize("name", [*REARRANGED, *LEFT_TO_KERAS])
 def test_a_step_equals_keras(name):
     model = build((REARRANGED | LEFT_TO_KERAS)[name])
-    x, y = (
-        np.random.default_rng(0).normal(0, 2, (5, 4, 2)).astype("f4"),
-        np.arange(5, dtype="i4") % 3,
-    )
+    x = np.random.default_rng(0).normal(0, 2, (5, 4, 2)).astype("f4")
+    y = np.arange(5, dtype="i4") % 3
     x[0, 2:] = 0
     assert is_rearranged(model) == (name in REARRANGED)
     weights, loss = our_step(model, x, y)

@@ -12,7 +12,7 @@ from steps import keras_step, our_step
 from support import blobs, flat, small_mlp, train
 
 import tff_fedavg as fedavg
-from tff_fedavg.models.image_layers import CifarInput
+from tff_fedavg.models.image_layers import CifarInput, LocalResponseNormalization
 from tff_fedavg.models.loading import build_model
 from tflite_client.examples import DataSpec
 from tflite_client.export import graphs, sgd
@@ -56,6 +56,20 @@ def test_chunks_do_not_change_a_step(name):
     model = layer_models.MODELS[name]()
     x, y = layer_models.examples(model, 7)
     assert_allclose(our_step(model, x, y, chunk_size=3)[0], our_step(model, x, y)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("channels", [3, 64])
+def test_response_normalisation_equals_tensorflows_operator(channels):
+    x, direction = np.random.default_rng(0).normal(0, 40, (2, 2, 3, 3, channels)).astype("f4")
+    x = tf.constant(x)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        ours = LocalResponseNormalization()(x)
+        theirs = tf.nn.local_response_normalization(x, 4, bias=1, alpha=0.001 / 9, beta=0.75)
+    assert_allclose(ours, theirs, rtol=1e-5)
+    assert_allclose(
+        *(tape.gradient(y, x, tf.constant(direction)) for y in (ours, theirs)), atol=1e-4
+    )
 
 
 def test_padding_counts_in_neither_loss_nor_accuracy():

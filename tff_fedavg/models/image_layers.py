@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 _serialisable = tf.keras.saving.register_keras_serializable("tff_fedavg")
@@ -9,8 +10,17 @@ _serialisable = tf.keras.saving.register_keras_serializable("tff_fedavg")
 
 @_serialisable
 class LocalResponseNormalization(tf.keras.layers.Layer):
+    """x·(1 + 0.001/9·Σx²)^−0.75, summed over the channels up to 4 away.
+
+    TensorFlow has an operator for this, but its gradient is slow on the CPU.
+    """
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.local_response_normalization(inputs, 4, bias=1, alpha=0.001 / 9, beta=0.75)
+        channels = np.arange(inputs.shape[-1])
+        band = (abs(channels[:, None] - channels) <= 4) * np.float32(0.001 / 9)
+        rows = tf.reshape(inputs, [-1, len(channels)])
+        root = tf.math.rsqrt(tf.nn.bias_add(tf.square(rows) @ band, tf.ones(len(channels))))
+        return tf.reshape(rows * (root * tf.sqrt(root)), tf.shape(inputs))
 
 
 @_serialisable

@@ -10,6 +10,7 @@ from pathlib import Path
 from absl import flags
 
 import tff_fedavg as fedavg
+from tff_fedavg.analysis.rate_search import check_rates
 
 from . import config_flags, paper_cells, paper_results
 from .binary import say
@@ -43,6 +44,7 @@ def _with_flags(cell: paper_cells.Cell, values: flags.FlagValues) -> paper_cells
     rates = config_flags.numbers(values, "learning_rates", flags.FloatParser())
     if rates and config.target_accuracy is None:
         raise fedavg.FedAvgError("These curves have their own rates, so drop --learning_rates.")
+    check_rates(rates or cell.rates)
     return dataclasses.replace(
         cell,
         config=config,

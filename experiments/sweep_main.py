@@ -8,6 +8,7 @@ from pathlib import Path
 from absl import flags
 
 import tff_fedavg as fedavg
+from tff_fedavg.analysis import rate_search
 
 from . import config_flags, train_main
 from .binary import say
@@ -41,11 +42,12 @@ def main(values: flags.FlagValues) -> None:
         dataclasses.replace(base, **dict(zip(axes, chosen, strict=True)))
         for chosen in itertools.product(*axes.values())
     ]
-    data = fedavg.load_data(config_flags.read(values, fedavg.DataConfig))
-    from tff_fedavg.analysis import rate_search, sweeps
-
     rates = config_flags.numbers(values, "learning_rates", flags.FloatParser())
     rates = rates or rate_search.around(base.learning_rate)
+    rate_search.check_rates(rates)
+    data = fedavg.load_data(config_flags.read(values, fedavg.DataConfig))
+    from tff_fedavg.analysis import sweeps
+
     logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
     rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, widen=values.widen)
     say(f"\n{sweeps.markdown(rows)}\nThe table is {Path(values.output_dir, 'table.csv')}")

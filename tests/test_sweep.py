@@ -30,6 +30,13 @@ def test_a_sweep_around_a_rate_of_zero_is_refused(tmp_path):
     assert_refused(result, "above 0")
 
 
+@pytest.mark.parametrize("command", [["sweep", "--dataset=absent.csv"], ["reproduce", "table4"]])
+def test_bad_rates_are_refused_before_any_data_is_read(command, tmp_path):
+    (tmp_path / "t10k-images-idx3-ubyte").write_text("damaged")  # So nothing is downloaded.
+    result = cli(*command, "--data_dir=.", "--learning_rates=0.1,nan", cwd=tmp_path)
+    assert_refused(result, "above 0")
+
+
 def scripted(accuracy):
     """Stands for `train`. The accuracy is a function of the rate and round, and None diverges."""
 

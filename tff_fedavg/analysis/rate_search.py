@@ -9,7 +9,7 @@ from pathlib import Path
 from tff_fedavg.analysis.rounds_to_target import Curve, interpolated_rounds
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.training.metrics import read_columns
-from tflite_client.errors import DivergedError
+from tflite_client.errors import DivergedError, FedAvgError
 
 PAPER_FACTOR = 10 ** (1 / 3)
 _MOST_ADDED_RATES = 8
@@ -47,6 +47,11 @@ def significant(rate: float) -> float:
 def around(rate: float) -> list[float]:
     """The rate, and its two neighbours on the paper's grid."""
     return [significant(rate * PAPER_FACTOR**step) for step in (-1, 0, 1)]
+
+
+def check_rates(rates: Sequence[float]) -> None:
+    if not rates or not all(0 < rate < 1e38 for rate in rates):
+        raise FedAvgError("--learning_rates must be numbers above 0.")
 
 
 def _run_trial(train: Train, config: TrainConfig, folder: Path) -> Trial:

@@ -149,8 +149,7 @@ def run_trials(
     widen: bool,
 ) -> list[rate_search.Trial]:
     """One setting's trials, best first."""
-    if not learning_rates or not all(0 < rate < 1e38 for rate in learning_rates):
-        raise FedAvgError("--learning_rates must be numbers above 0.")
+    rate_search.check_rates(learning_rates)
     # Every trial gets the noise for all of --rounds, however soon it is stopped.
     share = sampling.cohort_size(config.client_fraction, len(data.train)) / len(data.train)
     return rate_search.search(

@@ -42,6 +42,7 @@ def convolutional(*_):
         L.MaxPool2D(2),
         L.DepthwiseConv2D(2, padding="same", depth_multiplier=2),
         LocalResponseNormalization(),
+        L.Lambda(tf.nn.local_response_normalization),
         L.Dropout(0.3),
         L.Conv2D(3, 2, 2, activation="tanh", kernel_regularizer="l2"),
     )
@@ -62,6 +63,13 @@ def test_a_convolutional_model_matches_tffs_executor(devices, tmp_path):
 def test_a_recurrent_model_matches(devices, tmp_path):
     build = layer_models.MODELS["lstm"]
     assert_same_as({"device": "cpu"}, unequal_clients(build()), lambda *_: build(), tmp_path)
+
+
+def test_the_rearranged_lstm_on_tffs_executor_matches_the_unrolled_one(devices, tmp_path):
+    def build(*_):
+        return layer_models.stack(layer_models.TOKENS, L.Embedding(7, 3), L.LSTM(4))
+
+    assert_same_as({"runtime": "tff"}, unequal_clients(build()), build, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """The paper's experiments, cut short."""
 
-import itertools
-
 import numpy as np
 import pytest
 from support import ROOT, assert_refused, cli, csv_rows
@@ -101,7 +99,14 @@ def test_a_damaged_result_is_named(tmp_path, change, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "model"), [("table1", "2nn"), ("table2", "cnn"), ("table4", "2nn")]
+    ("name", "model"),
+    [
+        ("table1", "2nn"),
+        ("table2", "cnn"),
+        ("table2", "char_lstm"),
+        ("table3", "cifar_cnn"),
+        ("table4", "2nn"),
+    ],
 )
 def test_the_docs_show_the_committed_results(name, model, tmp_path):
     folder = ROOT / "docs/results"
@@ -110,9 +115,13 @@ def test_the_docs_show_the_committed_results(name, model, tmp_path):
     assert table in (ROOT / "docs/paper.md").read_text()
     paper_tables.save(results, tmp_path / name)
     assert csv_rows(tmp_path / f"{name}.csv") == csv_rows(folder / f"{name}.csv")
-    for result in itertools.chain(*results.values()):
-        rates = [trial["learning_rate"] for trial in result.trials]
-        assert min(rates) < result.learning_rate < max(rates)
+    for cell, own in results.items():
+        for result in own:
+            rates = [trial["learning_rate"] for trial in result.trials]
+            if cell.model == "2nn" or len(rates) > 1:
+                assert min(rates) < result.learning_rate < max(rates)
+            elif cell.model == model:
+                assert f"| {result.learning_rate} (only) |" in table
 
 
 def test_averaging_helps_only_from_shared_initial_weights(tmp_path):

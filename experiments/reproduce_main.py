@@ -44,7 +44,8 @@ def _with_flags(cell: paper_cells.Cell, values: flags.FlagValues) -> paper_cells
     rates = config_flags.numbers(values, "learning_rates", flags.FloatParser())
     if rates and config.target_accuracy is None:
         raise fedavg.FedAvgError("These curves have their own rates, so drop --learning_rates.")
-    check_rates(rates or cell.rates)
+    if rates:
+        check_rates(rates)
     return dataclasses.replace(
         cell,
         config=config,

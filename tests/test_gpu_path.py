@@ -112,21 +112,21 @@ def test_varied_sizes_compile_few_programs(devices, tmp_path, monkeypatch):
     assert 1 < len(traces) <= 1 + math.log2(160 / 10)
 
 
-def test_clients_share_each_convolution_in_the_xla_program():
+def test_the_xla_program_shares_each_convolution_and_keeps_float32():
     keras_model = convolutional()
     model = PureModel(keras_model, spec_of(keras_model))
     plan = cohort_step.make_plan([np.arange(9)[None]] * 7, range(7), 7, 4)
     inputs = (model.get_weights(), np.float32(0.1), *layer_models.examples(keras_model, 9), plan)
-    step = tf.function(
-        lambda *a: cohort_step.train_group(ClientUpdate(model, 4), *a),
-        jit_compile=True,
-        autograph=False,
-    )
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    step = cohort_step.program(ClientUpdate(model, 4))
     program = step.experimental_get_compiler_ir(*tf.nest.map_structure(tf.constant, inputs))("hlo")
     convolutions = [line for line in program.splitlines() if " convolution(" in line]
     assert len(convolutions) == 8
     assert all(re.search(r"group_count=(7|28|56)\b", line) for line in convolutions)
     assert program.count(" while(") == 1
+    products = [line for line in program.splitlines() if " dot(" in line]
+    assert products
+    assert all("operand_precision={highest,highest}" in line for line in convolutions + products)
 
 
 def test_asking_for_an_absent_gpu_is_an_error(tmp_path):

@@ -25,7 +25,8 @@ import psutil
 from tflite_client.connection import Connection
 from tflite_client.errors import FedAvgError
 
-from .measuring import hardware, print_table
+from .measuring import hardware
+from .tables import print_table
 
 UPDATE = np.full(199_210, 1e-4, "<f4").tobytes()
 ROUNDS = 4

@@ -64,9 +64,3 @@ def hardware() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     name = next(line.split(":")[1].strip() for line in lines if line.startswith("model name"))
     return f"{name}, {len(os.sched_getaffinity(0))} cores"
-
-
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)

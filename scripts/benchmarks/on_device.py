@@ -17,7 +17,8 @@ from tff_fedavg.models.paper import MODELS
 from tflite_client import Bundle
 from tflite_client.model import LiteModel
 
-from .measuring import ROOT, environment_with, hardware, print_table
+from .measuring import ROOT, environment_with, hardware
+from .tables import print_table
 
 CASES = {
     "2nn": ((28, 28, 1), 10, 60),

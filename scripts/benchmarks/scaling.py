@@ -15,7 +15,8 @@ import numpy as np
 
 import tff_fedavg as fedavg
 
-from .measuring import hardware, print_table, run_watched
+from .measuring import hardware, run_watched
+from .tables import print_table
 
 
 def train(folder: Path, *flags: str) -> tuple[float, float, float]:

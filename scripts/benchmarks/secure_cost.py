@@ -8,7 +8,8 @@ import numpy as np
 from tff_fedavg.coordinator.secure_sum import SecureSum
 from tflite_client.secure_client import SecureClient
 
-from .measuring import hardware, print_table
+from .measuring import hardware
+from .tables import print_table
 
 SIZE = 199_213
 

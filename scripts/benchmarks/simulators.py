@@ -17,7 +17,8 @@ import tff_fedavg as fedavg
 from tff_fedavg.training.sampling import sample_cohort
 from tflite_client.examples import as_features
 
-from .measuring import environment_with, hardware, print_table, run_watched
+from .measuring import environment_with, hardware, run_watched
+from .tables import print_table
 
 PEERS = {
     "ours": [],

@@ -1,13 +1,15 @@
 """ClientUpdate for a group of clients at once, as one XLA program."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientUpdate, Tensors
+from tff_fedavg.data.population import ArrayPopulation
 from tff_fedavg.runtimes.vectorising import map_over_clients
 from tflite_client.export import graphs, sgd
 from tflite_client.export.noise import Noise
@@ -41,6 +43,11 @@ def make_plan(orders: Sequence[np.ndarray], keys: Sequence[int], clients: int, w
             mask[:count, client] = np.pad(np.ones(order.shape), padding).reshape(count, width)
     padded_keys = np.pad(np.array(keys, np.int32), (0, clients - len(keys)))
     return Plan(rows, mask, padded_keys, np.array(max(counts), np.int32))
+
+
+def device_arrays(pool: ArrayPopulation) -> list[np.ndarray]:
+    """The step's x and y. TensorFlow would keep int32 tensors in the host's memory."""
+    return [pool.x if pool.x.dtype == np.uint8 else np.asarray(pool.x, "f4"), pool.y.astype("i8")]
 
 
 def train_group(
@@ -78,6 +85,12 @@ def train_group(
     )
     flat = tf.concat([tf.reshape(tensor, [clients, -1]) for tensor in weights], 1)
     return flat - server_weights, loss_sums / tf.maximum(tf.reduce_sum(plan.mask, [0, 2]), 1)
+
+
+def program(update: ClientUpdate) -> Any:
+    """`train_group` as a `tf.function` that XLA compiles."""
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # It keeps only 10 bits.
+    return tf.function(functools.partial(train_group, update), jit_compile=True, autograph=False)
 
 
 def bytes_per_client(update: ClientUpdate, width: int) -> int:

@@ -48,13 +48,10 @@ class GpuRuntime:
     ) -> None:
         if compiled.work.initializer or compiled.accumulate.initializer:
             raise FedAvgError("This aggregator makes variables, so it needs --device=cpu.")
-        tf.config.experimental.enable_tensor_float_32_execution(False)  # It keeps only 10 bits.
         self._pieces, self._feed = Pieces(compiled), feed
         self._batch_size, self._devices = update.batch_size, devices[:cohort_size]
         self._largest = int(feed.population.sizes.max())
-        self._train = tf.function(
-            functools.partial(cohort_step.train_group, update), jit_compile=True, autograph=False
-        )
+        self._train = cohort_step.program(update)
         self._add = tf.function(functools.partial(_add_client, compiled), autograph=False)
         self._tracing = threading.Lock()
         self._pool = OrderedPool(len(self._devices))
@@ -144,8 +141,7 @@ class GpuRuntime:
 
 
 def _on_device(pool: ArrayPopulation, device: str, rows: int | None = None) -> tuple:
-    # TensorFlow keeps int32 tensors in the host's memory.
-    arrays = [pool.x if pool.x.dtype == np.uint8 else np.asarray(pool.x, "f4"), pool.y.astype("i8")]
+    arrays = cohort_step.device_arrays(pool)
     if rows:
         arrays = [np.resize(array, (rows, *array.shape[1:])) for array in arrays]
     with tf.device(device):

@@ -5,6 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from tflite_client.export import sgd
+from tflite_client.export.graphs import GraphFunction
 from tflite_client.export.noise import Noise
 from tflite_client.export.pure_model import PureModel
 
@@ -56,6 +57,19 @@ class ClientUpdate:
         )
         mean_loss = tf.math.divide_no_nan(loss_sum, tf.cast(epochs * examples, tf.float32))
         return [self.model.layout.join(weights) - server_weights, examples, mean_loss]
+
+    def data_specs(self, epochs: int) -> list[tf.TensorSpec]:
+        """Of the client's own inputs: `x`, `y`, `order` and `noise_key`."""
+        return [
+            tf.TensorSpec([None, *self.model.spec.input_shape]),
+            tf.TensorSpec([None, *self.model.spec.label_shape], tf.int32),
+            tf.TensorSpec([epochs, None], tf.int32),
+            tf.TensorSpec([], tf.int32),
+        ]
+
+    def trace(self, epochs: int) -> GraphFunction:
+        message_specs = [tf.TensorSpec([self.model.layout.size]), tf.TensorSpec([])]
+        return GraphFunction.trace(self, message_specs + self.data_specs(epochs))
 
     def step(
         self,

@@ -18,7 +18,6 @@ from tff_fedavg.runtimes.interface import Arrays, Runtime
 from tff_fedavg.runtimes.local import LocalRuntime
 from tff_fedavg.runtimes.threads import usable_cores
 from tflite_client.errors import FedAvgError
-from tflite_client.export.graphs import GraphFunction
 from tflite_client.export.pure_model import PureModel
 
 _CHUNK_SIZE = 1000
@@ -63,16 +62,8 @@ def reported_round(
 def _simulated_round(
     update: ClientUpdate, config: TrainConfig, epochs: int, aggregator: Any, upload: Upload | None
 ) -> FederatedRound:
-    model = update.model
-    data_specs = [
-        tf.TensorSpec([None, *model.spec.input_shape]),
-        tf.TensorSpec([None, *model.spec.label_shape], tf.int32),
-        tf.TensorSpec([epochs, None], tf.int32),
-        tf.TensorSpec([], tf.int32),
-    ]
-    message_specs = [tf.TensorSpec([model.layout.size]), tf.TensorSpec([])]
-    work = GraphFunction.trace(update, message_specs + data_specs)
-    return build_round(model, config, work, data_specs, aggregator, upload)
+    work, data_specs = update.trace(epochs), update.data_specs(epochs)
+    return build_round(update.model, config, work, data_specs, aggregator, upload)
 
 
 def start(

@@ -17,7 +17,6 @@ from tff_fedavg.runtimes import cohort_step
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.sessions import GraphRunner
 from tff_fedavg.training.sampling import sample_cohort
-from tflite_client.export.graphs import GraphFunction
 from tflite_client.export.pure_model import PureModel
 
 PLACES_PER_TENSOR = 2000
@@ -55,15 +54,7 @@ def cpu_results(
 ) -> dict[str, np.ndarray]:
     """The clients' changes. `nudged` is the epoch again, from weights one ulp higher."""
     weights, clients = update.model.get_weights(), range(len(feed.population))
-    specs = [
-        tf.TensorSpec(weights.shape),
-        tf.TensorSpec([]),
-        tf.TensorSpec([None, *update.model.spec.input_shape]),
-        tf.TensorSpec([None, *update.model.spec.label_shape], tf.int32),
-        tf.TensorSpec([1, None], tf.int32),
-        tf.TensorSpec([], tf.int32),
-    ]
-    train = GraphRunner(GraphFunction.trace(update, specs))
+    train = GraphRunner(update.trace(feed.epochs))
 
     def changes(start: np.ndarray, examples: int | None = None) -> np.ndarray:
         inputs = (feed.inputs(1, client) for client in clients)

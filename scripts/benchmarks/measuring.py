@@ -36,27 +36,30 @@ def run_watched(
 
     Memory is the proportional set size, which counts a shared page once.
     """
+    return run_together(command, log, [variables])
+
+
+def run_together(
+    command: Sequence[object], log: Path, variables: Sequence[Mapping[str, str] | None]
+) -> float:
+    """`run_watched`, with a process for each set of environment variables."""
     with log.open("w") as output:
-        process = psutil.Popen(
-            list(map(str, command)),
-            stdout=output,
-            stderr=output,
-            cwd=ROOT,
-            env=variables,
-            start_new_session=True,
-        )
+        options = {"stdout": output, "stderr": output, "cwd": ROOT, "start_new_session": True}
+        words = list(map(str, command))
+        processes = [psutil.Popen(words, env=own, **options) for own in variables]  # type: ignore[arg-type]
     peak, deadline = 0, time.monotonic() + 1200
     try:
-        while process.poll() is None and time.monotonic() < deadline:
+        while any(one.poll() is None for one in processes) and time.monotonic() < deadline:
             with contextlib.suppress(psutil.Error):
-                tree = [process, *process.children(recursive=True)]
+                tree = [p for one in processes for p in (one, *one.children(recursive=True))]
                 peak = max(peak, sum(member.memory_full_info().pss for member in tree))
-            time.sleep(1)
-        if process.poll() != 0:
+            time.sleep(0.5)
+        if any(one.poll() != 0 for one in processes):
             sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     return peak / 1e6
 
 

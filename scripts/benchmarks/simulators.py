@@ -1,61 +1,22 @@
 """Times the same rounds in this simulator and its peers, interleaved, and prints Markdown."""
 
 import argparse
-import collections
-import json
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-import tff_fedavg as fedavg
-from tff_fedavg.training.sampling import sample_cohort
-from tflite_client.examples import as_features
-
-from .measuring import environment_with, hardware, run_watched
+from . import workloads
+from .contenders import CONTENDERS, Contender, Timing
+from .measuring import hardware
 from .tables import print_table
 
-PEERS = {
-    "ours": [],
-    "tff": [],
-    "flower": ["flwr[simulation]==1.42.0", "torch==2.16.0"],
-    "pfl": ["pfl[pytorch]==0.6.0", "torch==2.16.0"],
-    "fedjax": ["fedjax==0.0.17", "jax[cpu]==0.4.30", "dm-haiku==0.0.12", "optax==0.2.2"],
-}
-OFFLINE = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps Ray on loopback.
-}
-
-
-class Setting(NamedTuple):
-    dataset: str
-    model: str
-    batch_size: int
-    rounds: int
-
-
-WORKLOADS = {
-    "2nn": Setting("mnist", "2nn", 10, 13),
-    "cnn": Setting("mnist", "cnn", 10, 3),
-    "fedsgd": Setting("mnist", "2nn", 600, 13),
-    "femnist": Setting("femnist", "cnn", 10, 4),
-}
-
-
-def flops_per_example(model: str, classes: int) -> int:
-    """Each layer multiplies forward, for its weights, and (except the first) for its input."""
-    first, *rest = {
-        "2nn": (784 * 200, 200 * 200, 200 * classes),
-        "cnn": (784 * 25 * 32, 196 * 25 * 32 * 64, 3136 * 512, 512 * classes),
-    }[model]
-    return 2 * (2 * first + 3 * sum(rest))
+HEADINGS = ("s a round", "× ours", "s to round 1", "peak MB", "of peak rate", "accuracy")
+CLOSE = 1.3
+"""A peer within this factor of the fastest one is measured again in each further pass."""
 
 
 def matrix_product_rate() -> float:
@@ -69,77 +30,57 @@ def matrix_product_rate() -> float:
     return 2 * 2048**3 / best
 
 
-def write_workload(setting: Setting, data_dir: Path, folder: Path) -> float:
-    """Returns the mean FLOPs of the timed rounds."""
-    data = fedavg.load_data(fedavg.DataConfig(dataset=data_dir / setting.dataset))
-    x, y = data.train.pooled().examples(0)
-    np.save(folder / "x.npy", as_features(x))
-    np.save(folder / "y.npy", y)
-    sizes, config = data.train.sizes, fedavg.TrainConfig()
-    cohorts = [sample_cohort(config, sizes, n + 1).reporting for n in range(setting.rounds)]
-    details = {"classes": data.spec.num_classes, "rate": 0.1, "cohorts": cohorts}
-    starts = [0, *np.cumsum(sizes).tolist()]
-    (folder / "settings.json").write_text(
-        json.dumps({**setting._asdict(), **details, "starts": starts})
-    )
-    examples = np.mean([sizes[cohort].sum() for cohort in cohorts[1:]])
-    return float(examples * flops_per_example(setting.model, data.spec.num_classes))
+def seconds_a_round(timings: list[Timing], flops: list[float]) -> float:
+    """Rounds differ in size, so this is the median time for one FLOP, times the mean FLOPs."""
+    paces = [s / size for one in timings for s, size in zip(one.rounds, flops[1:], strict=True)]
+    return statistics.median(paces) * statistics.mean(map(float, flops[1:]))
 
 
-def measure(peer: str, python: Path, folder: Path) -> dict[str, list[float]]:
-    variables = {**os.environ, **OFFLINE}
-    if peer != "ours":  # Importing this project set TensorFlow's options; peers get the defaults.
-        variables = {k: v for k, v in variables.items() if not k.startswith("TF_")}
-    if peer == "tff":
-        variables["TF_USE_LEGACY_KERAS"] = "1"  # tff.learning needs Keras 2.
-    command = [python, "-m", f"scripts.benchmarks.peers.run_{peer}", folder]
-    started = time.time()
-    memory = run_watched(command, folder / "log", variables)
-    result = json.loads((folder / "result.json").read_text())
-    (folder / "result.json").unlink()
-    return {
-        "round": np.diff(result["round_ends"]).tolist(),
-        "first": [result["round_ends"][0] - started],
-        "memory": [memory],
-        "accuracy": [result["accuracy"]],
-    }
+def race(
+    contenders: dict[str, Contender], workload: workloads.Written, passes: int
+) -> dict[str, list[Timing]]:
+    timings = {name: [one.measure(name, workload)] for name, one in contenders.items()}
+    first = {name: seconds_a_round(own, workload.flops) for name, own in timings.items()}
+    fastest = min((seconds for name, seconds in first.items() if name != "ours"), default=0)
+    close = [name for name in timings if name == "ours" or first[name] < CLOSE * fastest]
+    for name in close * (passes - 1):
+        timings[name].append(contenders[name].measure(name, workload))
+    return timings
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_dir", type=Path, help="holds the folders mnist and femnist")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("data_dir", type=Path, help="holds a folder for each dataset")
+    names, peers = list(workloads.WORKLOADS), [name.split()[0] for name in CONTENDERS]
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--peers", nargs="*", choices=dict.fromkeys(peers), default=peers)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    pythons = {
-        peer: environment_with(peer, PEERS[peer]) if PEERS[peer] else Path(sys.executable)
-        for peer in dict.fromkeys(["ours", *arguments.peers])
-    }
+    contenders = {k: v for k, v in CONTENDERS.items() if k.split()[0] in ("ours", *arguments.peers)}
+    for contender in contenders.values():
+        contender.python()
     rate = matrix_product_rate()
     print(f"{hardware()}; matrix products at {rate / 1e9:.0f} GFLOP/s\n")
-    headings = ("s a round", "× ours", "s to round 1", "peak MB", "of peak rate", "accuracy")
     for name in arguments.workloads:
-        samples: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
-            flops = write_workload(WORKLOADS[name], arguments.data_dir.resolve(), Path(folder))
-            for peer in list(pythons) * arguments.repeats:
-                for measure_name, values in measure(peer, pythons[peer], Path(folder)).items():
-                    samples[peer, measure_name] += values
-        median = {key: statistics.median(values) for key, values in samples.items()}
+            setting, data_dir = workloads.WORKLOADS[name], arguments.data_dir.resolve()
+            workload = workloads.write(setting, data_dir, Path(folder))
+            os.sync()
+            timings = race(contenders, workload, arguments.repeats)
+        seconds = {peer: seconds_a_round(own, workload.flops) for peer, own in timings.items()}
         rows = [
             (
                 peer,
-                f"{median[peer, 'round']:.3f}",
-                f"{median[peer, 'round'] / median['ours', 'round']:.2f}",
-                f"{median[peer, 'first']:.1f}",
-                f"{median[peer, 'memory']:.0f}",
-                f"{flops / median[peer, 'round'] / rate:.0%}",
-                f"{median[peer, 'accuracy']:.0%}",
+                f"{seconds[peer]:.3f}",
+                f"{seconds[peer] / seconds['ours']:.2f}",
+                f"{statistics.median(one.first for one in own):.1f}",
+                f"{statistics.median(one.memory for one in own):.0f}",
+                f"{np.mean(workload.flops[1:]) / seconds[peer] / rate:.0%}",
+                f"{statistics.median(one.accuracy for one in own):.0%}",
             )
-            for peer in pythons
+            for peer, own in timings.items()
         ]
-        print_table([(name, *headings), *rows])
+        print_table([(name, *HEADINGS), *rows])
 
 
 if __name__ == "__main__":

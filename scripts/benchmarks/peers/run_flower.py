@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
@@ -13,7 +14,7 @@ from flwr.simulation import run_simulation
 from ray._private.node import Node
 
 from . import torch_models
-from .workload import Workload
+from .workload import Workload, workload_in
 
 client_app, server_app = ClientApp(), ServerApp()
 FOLDER = sys.argv[1]
@@ -21,12 +22,17 @@ FOLDER = sys.argv[1]
 
 @client_app.train()
 def train(message: Message, context: Context) -> Message:
-    workload = Workload(FOLDER)
+    workload = workload_in(FOLDER)
     cohort = workload.cohorts[message.content["config"]["server-round"] - 1]
     x, y = workload.client(cohort[context.node_config["partition-id"]])
     model = torch_models.build(workload.model, workload.classes)
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    torch_models.train_epoch(model, x, y, workload.batch_size, workload.rate)
+    inputs, labels = torch.from_numpy(x), torch.from_numpy(y).long()
+    optimizer = torch_models.sgd(workload.model, model.parameters(), workload.rate)
+    for rows in torch.randperm(len(y)).split(workload.batch_size):
+        optimizer.zero_grad()
+        torch_models.loss(model, inputs[rows], labels[rows]).backward()
+        optimizer.step()
     reply = {"arrays": ArrayRecord(model.state_dict()), "n": MetricRecord({"num-examples": len(y)})}
     return Message(RecordDict(reply), reply_to=message)
 
@@ -47,7 +53,7 @@ def serve(grid: Grid, _: Context) -> None:
         evaluate_fn=functools.partial(round_done, workload),
     )
     model.load_state_dict(result.arrays.to_torch_state_dict())
-    workload.finish(model(torch_models.images(workload.check_images)).detach().numpy())
+    workload.finish(torch_models.logits(model, workload.check_features))
 
 
 if __name__ == "__main__":

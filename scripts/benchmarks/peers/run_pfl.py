@@ -1,5 +1,6 @@
-"""pfl with PyTorch: FederatedAveraging on its SimulatedBackend, in one process on all cores."""
+"""pfl with PyTorch: FederatedAveraging on its SimulatedBackend, in one process or in several."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -12,6 +13,7 @@ from pfl.callback.base import TrainingProcessCallback
 from pfl.data import FederatedDataset
 from pfl.data.dataset import Dataset
 from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+from pfl.internal.ops.pytorch_ops import distributed
 from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 
@@ -20,7 +22,7 @@ from .workload import Workload
 
 workload = Workload()
 network = torch_models.build(workload.model, workload.classes)
-network.loss = lambda x, y: torch.nn.functional.cross_entropy(network(x), y)
+network.loss = functools.partial(torch_models.loss, network)
 network.metrics = lambda x, y: {}  # No evaluation, as for the others.
 
 
@@ -33,11 +35,15 @@ class Timer(TrainingProcessCallback):
 def user_data(client: int) -> Dataset:
     x, y = workload.client(client)
     order = np.random.permutation(len(y))
-    return Dataset((torch_models.images(x[order]), torch.from_numpy(y[order]).long()))
+    return Dataset((torch.from_numpy(x[order]), torch.from_numpy(y[order]).long()))
 
 
 users = itertools.cycle(client for cohort in workload.cohorts for client in cohort)
-data = FederatedDataset(user_data, lambda: next(users))
+sizes = np.diff(workload.starts)
+# With these, pfl gives its processes equal shares of a cohort.
+costs = dict(enumerate(sizes.tolist())) if np.ptp(sizes) else None
+data = FederatedDataset(user_data, lambda: next(users), costs)
+local_sgd = functools.partial(torch_models.sgd, workload.model)
 FederatedAveraging().run(
     NNAlgorithmParams(
         central_num_iterations=len(workload.cohorts),
@@ -46,7 +52,7 @@ FederatedAveraging().run(
         val_cohort_size=None,
     ),
     SimulatedBackend(data, None, postprocessors=[WeightByDatapoints()]),
-    PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), 1.0)),
+    PyTorchModel(network, local_sgd, torch.optim.SGD(network.parameters(), 1.0)),
     NNTrainHyperParams(
         local_num_epochs=1, local_learning_rate=workload.rate, local_batch_size=workload.batch_size
     ),
@@ -54,4 +60,5 @@ FederatedAveraging().run(
     callbacks=[Timer()],
     send_metrics_to_platform=False,
 )
-workload.finish(network(torch_models.images(workload.check_images)).detach().numpy())
+if distributed.global_rank == 0:
+    workload.finish(torch_models.logits(network, workload.check_features))

@@ -6,10 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.models.paper import MODELS
 from tff_fedavg.runtimes.reference import execution_context
 from tff_fedavg.tff_import import tff
+from tflite_client.examples import as_features
 
+from . import keras_models
 from .workload import Workload
 
 workload = Workload()
@@ -18,17 +19,18 @@ for name in ("TF_ENABLE_ONEDNN_OPTS", "TF_OVERRIDE_GLOBAL_THREADPOOL"):
 
 
 def keras_model() -> tf.keras.Model:
-    return MODELS[workload.model]((28, 28, 1), workload.classes)
+    return keras_models.build(workload.model, workload.x.shape[1:], workload.classes)
 
 
 def dataset(client: int) -> tf.data.Dataset:
-    x, y = workload.client(client)
+    rows = slice(*workload.starts[client : client + 2])
+    x, y = as_features(workload.x[rows]), workload.y[rows]
     examples = tf.data.Dataset.from_tensor_slices(collections.OrderedDict(x=x, y=y))
     return examples.shuffle(len(y)).batch(workload.batch_size)
 
 
 def model_fn() -> Any:
-    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     return tff.learning.models.from_keras_model(keras_model(), loss, element_spec)
 
 
@@ -44,4 +46,4 @@ with execution_context() as context, tff.framework.get_context_stack().install(c
         workload.round_done()
     trained = keras_model()
     process.get_model_weights(state).assign_weights_to(trained)
-workload.finish(trained(workload.check_images).numpy())
+workload.finish(trained(as_features(workload.x[workload.checked])).numpy())

@@ -19,7 +19,13 @@ ENVIRONMENTS = {
     "pfl": ["pfl[pytorch]==0.6.0", "torch==2.16.0"],
     "fedjax": ["fedjax==0.0.17", "jax==0.12.2", "dm-haiku==0.0.17", "optax==0.2.9"],
     # FedJAX's pmap backend calls functions that today's JAX has removed.
-    "fedjax-old": ["fedjax==0.0.17", "jax==0.4.38", "dm-haiku==0.0.13", "optax==0.2.4"],
+    "fedjax-old": [
+        "fedjax==0.0.17",
+        "jax==0.4.38",
+        "dm-haiku==0.0.13",
+        "optax==0.2.4",
+        "flax==0.10.2",
+    ],
 }
 OFFLINE = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -70,7 +76,10 @@ def _pfl_workers() -> list[Mapping[str, str]]:
     return [{**shared, "PFL_WORKER_RANK": str(rank)} for rank in range(CORES)]
 
 
-_A_DEVICE_A_CORE = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={CORES}"}
+_A_DEVICE_A_CORE = {
+    "XLA_FLAGS": f"--xla_force_host_platform_device_count={CORES}",
+    "JAX_PMAP_NO_RANK_REDUCTION": "0",  # FedJAX expects each shard without the device's axis.
+}
 CONTENDERS = {
     "ours": Contender(),
     "tff": Contender(None, lambda: [{"TF_USE_LEGACY_KERAS": "1"}]),  # tff.learning needs Keras 2.

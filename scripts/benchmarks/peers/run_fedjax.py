@@ -8,6 +8,7 @@ import numpy as np
 
 from .workload import TABLE_UNITS, WEIGHT_DECAY, Workload, response_band
 
+jax.tree_map = jax.tree.map  # The old name, which FedJAX still uses.
 workload = Workload()
 fedjax.set_for_each_client_backend("pmap" if "pmap" in workload.variant else "jit")
 GLOROT = hk.initializers.VarianceScaling(1.0, "fan_avg", "uniform")

@@ -24,7 +24,7 @@ from tff_fedavg.data.population import FederatedData, Population
 from tff_fedavg.models.loading import ModelSource, build_task_model, seeded
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.sessions import GraphRunner
-from tff_fedavg.runtimes.simulation import in_bounded_memory
+from tff_fedavg.runtimes.simulation import for_the_cpu
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.training import client_scores, defaults, personal, run_folder, sampling
 from tff_fedavg.training.client_scores import ALL, Row
@@ -45,7 +45,7 @@ class _Solo:
         self._config, self._start = config, update.model.get_weights()
         plain = dataclasses.replace(update, algorithm=ClientAlgorithm(), local=(), proximal_mu=0.0)
         pool = ClientFeed(data.train.pooled(), config.seed, config.local_epochs)
-        self._step = GraphRunner(in_bounded_memory(plain, pool).trace(config.local_epochs))
+        self._step = GraphRunner(for_the_cpu(plain, pool).trace(config.local_epochs))
         # As many passes as a client makes in the federation. With B=inf, as many steps.
         share = sampling.cohort_size(config.client_fraction, len(data.train)) / len(data.train)
         self._passes = max(round(config.rounds * (share if update.batch_size else 1)), 1)

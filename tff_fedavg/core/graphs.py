@@ -1,5 +1,6 @@
 """TensorFlow graphs as values: traced once, then spliced into other graphs or rewritten."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.core.internals.tensorflow import copy_operation, loop_graphs
+from tff_fedavg.core.internals.tensorflow import copy_operation, loop_graphs, reroute
 
 Rule = Callable[..., tf.Tensor | Sequence[tf.Tensor] | None]
 """Given an operation and its new inputs, returns its new outputs, or None to keep it as it is."""
@@ -181,3 +182,20 @@ def rebuild(
         for old, new in zip(olds, tf.nest.flatten(results), strict=False):
             values[old.name] = new
     return [values[tensor.name] for tensor in outputs]
+
+
+@contextlib.contextmanager
+def rewriting(rules: Mapping[str, Rule]) -> Iterator[None]:
+    """Reroutes, by the rules, the operations that are added to the current graph within this.
+
+    Unlike `rebuild` it copies nothing else, so a gradient can still be taken through all of it.
+    """
+    operations = tf.compat.v1.get_default_graph().get_operations if rules else list
+    earlier = len(operations())
+    yield
+    for operation in operations()[earlier:]:
+        if rule := rules.get(operation.type):
+            with tf.name_scope(f"{operation.name}_"):
+                new = rule(operation, *operation.inputs)
+            if new is not None:
+                reroute(operation.outputs[0], new)

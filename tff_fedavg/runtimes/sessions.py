@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tff_fedavg.core.graphs import GraphFunction
 from tff_fedavg.core.internals.tensorflow import REWRITER_OFF, session_callable
-from tff_fedavg.runtimes.onednn import with_fast_pooling
+from tff_fedavg.runtimes.onednn import with_fast_pooling, with_updates_in_place
 from tflite_client.errors import FedAvgError
 
 
@@ -22,7 +22,9 @@ class GraphRunner:
         self, function: GraphFunction, threads: int = 1, on_gpu: bool = False, fuse: bool = False
     ) -> None:
         graph = tf.Graph()
-        graph_def = function.graph_def() if on_gpu else with_fast_pooling(function.graph_def())
+        graph_def = function.graph_def()
+        if not on_gpu:
+            with_updates_in_place(with_fast_pooling(graph_def))
         with graph.as_default():
             constants = {name: tf.constant(value) for name, value in function.constants.items()}
             tf.graph_util.import_graph_def(graph_def, constants, name="")

@@ -14,6 +14,7 @@ from tff_fedavg.algorithm.federated_round import build_round, reported_round
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.training import ExecutionSettings
 from tff_fedavg.data.population import Population
+from tff_fedavg.kernels import rules
 from tff_fedavg.optimizers.optimizer import Optimizer
 from tff_fedavg.runtimes import compiler, gpu
 from tff_fedavg.runtimes.buffered import BufferedRuntime
@@ -50,6 +51,13 @@ def in_bounded_memory(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
     needs_whole_batch = update.model.statistics or not update.model.task.is_separable
     chunked = largest_batch > _CHUNK_SIZE and not needs_whole_batch
     return dataclasses.replace(update, chunk_size=_CHUNK_SIZE) if chunked else update
+
+
+def for_the_cpu(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
+    """`in_bounded_memory`, with the faster kernels."""
+    update = in_bounded_memory(update, feed)
+    rows = min(update.chunk_size or update.batch_size or math.inf, feed.population.sizes.max())
+    return dataclasses.replace(update, model=update.model.with_rules(rules.for_batches_of(rows)))
 
 
 def choose_gpus(config: ExecutionSettings) -> list[gpu.Device]:
@@ -96,7 +104,7 @@ def start(
             "TFF's executor cannot call Python, so a function cannot aggregate there."
         )
     if not gpus:
-        update = in_bounded_memory(update, feed)
+        update = for_the_cpu(update, feed)
     if gpus or sizes or config.async_buffer:
         federated_round = reported_round(
             model, config, aggregator, upload, optimizer=optimizer, exchange=update.exchange

@@ -1,12 +1,13 @@
 """A model together with its task, which is what every later layer trains and evaluates."""
 
 import copy
-from collections.abc import Sequence
+import types
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tff_fedavg.core import ports
+from tff_fedavg.core import graphs, ports
 from tff_fedavg.core.noise import Noise
 from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.tasks.classification import Classification
@@ -23,6 +24,8 @@ class Forward(NamedTuple):
 
 
 class TaskModel(PureModel):
+    _rules: Mapping[str, graphs.Rule] = types.MappingProxyType({})
+
     def __init__(
         self, keras_model: tf.keras.Model, spec: DataSpec, task: Task | None = None
     ) -> None:
@@ -47,8 +50,19 @@ class TaskModel(PureModel):
         noise: Noise | None = None,
         mask: tf.Tensor | None = None,
     ) -> Forward:
-        outputs, penalty, moved = self.apply(weights, x, training=training, noise=noise, mask=mask)
+        with graphs.rewriting(self._rules):
+            outputs, penalty, moved = self.apply(
+                weights, x, training=training, noise=noise, mask=mask
+            )
+            if self._rules:  # Only what an operation reads can be rerouted.
+                outputs = tf.nest.map_structure(tf.identity, outputs)
         return Forward(self.head(outputs), penalty, moved)
+
+    def with_rules(self, rules: Mapping[str, graphs.Rule]) -> "TaskModel":
+        """The same model, whose calls in a graph have these operations replaced."""
+        model = copy.copy(self)
+        model._rules = rules
+        return model
 
     def example_specs(self, rows: int | None) -> list[tf.TensorSpec]:
         """Of `x` and `y`."""

@@ -12,7 +12,7 @@ from tff_fedavg.data import partitions
 from tff_fedavg.data.population import FederatedData, Population
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.sessions import GraphRunner
-from tff_fedavg.runtimes.simulation import in_bounded_memory
+from tff_fedavg.runtimes.simulation import for_the_cpu
 from tff_fedavg.tasks.task import Sums
 from tff_fedavg.training.evaluation import Evaluation, Evaluator, added
 from tflite_client.client_states import ClientStates
@@ -62,7 +62,7 @@ class PersonalEvaluator(Evaluator):
             plain = dataclasses.replace(
                 update, algorithm=ClientAlgorithm(), local=(), proximal_mu=0.0
             )
-            self._tune = GraphRunner(in_bounded_memory(plain, self._feed).trace(self._feed.epochs))
+            self._tune = GraphRunner(for_the_cpu(plain, self._feed).trace(self._feed.epochs))
 
     def weights_of(self, name: str, weights: np.ndarray, number: int) -> np.ndarray:
         """Fine-tuning takes the rate and the batch order of the round that would come next."""

@@ -55,6 +55,15 @@ def copy_operation(operation: tf.Operation, inputs: Sequence[tf.Tensor]) -> list
     return copy.outputs
 
 
+def reroute(old: tf.Tensor, new: tf.Tensor) -> None:
+    """Whatever reads `old` reads `new` from now on."""
+    new.set_shape(old.shape)
+    for reader in old.consumers():
+        for index, tensor in enumerate(reader.inputs):
+            if tensor is old:
+                reader._update_input(index, new)
+
+
 def loop_graphs(loop: tf.Operation) -> tuple[Any, Any]:
     """The condition and the body of a `tf.while_loop`. Each takes all of its variables."""
     return while_v2._get_graph(loop, "cond", "_cond_graph"), while_v2._get_graph(

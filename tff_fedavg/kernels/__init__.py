@@ -1,0 +1,1 @@
+"""The same arithmetic in forms that a CPU runs faster. They apply to any model's graph."""

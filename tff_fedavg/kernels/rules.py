@@ -1,0 +1,69 @@
+"""Which operations of a forward pass are replaced, before its gradient is taken."""
+
+import functools
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tff_fedavg.core.graphs import Rule
+from tff_fedavg.core.internals.tensorflow import copy_operation
+from tff_fedavg.kernels import fourier
+from tff_fedavg.kernels.geometry import Geometry
+
+LARGE_GRADIENT = "large_kernel_gradient"
+"""With the layer's width, the scope of a gradient that is best added to its kernel in place."""
+_LARGE_KERNEL = 500_000  # Twice what a core's own cache holds.
+
+
+def _convolution(
+    rows: float, operation: tf.Operation, images: tf.Tensor, kernel: tf.Tensor
+) -> tf.Tensor | None:
+    shape = Geometry.of(operation)
+    if shape and fourier.is_faster(shape):
+        return fourier.convolve(images, kernel, shape, rows)
+    return None
+
+
+def _pool_first(operation: tf.Operation, images: tf.Tensor) -> tf.Tensor | None:
+    """A bias and a ReLU keep the order of values, so they can wait for the smaller image."""
+    relu = images.op
+    if relu.type != "Relu" or len(images.consumers()) > 1:
+        return None
+    (sums,) = relu.inputs
+    has_bias = sums.op.type == "BiasAdd" and sums.op.get_attr("data_format") == b"NHWC"
+    keeps_channels = operation.get_attr("ksize")[3] == operation.get_attr("strides")[3] == 1
+    if not (has_bias and keeps_channels and operation.get_attr("data_format") == b"NHWC"):
+        return tf.nn.relu(copy_operation(operation, [sums])[0])
+    unbiased, bias = sums.op.inputs
+    return tf.nn.relu(tf.nn.bias_add(copy_operation(operation, [unbiased])[0], bias))
+
+
+@tf.custom_gradient
+def _large_product(rows: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    def gradients(errors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        errors = tf.convert_to_tensor(errors)
+        with tf.name_scope(f"{LARGE_GRADIENT}_{kernel.shape[1]}"):
+            d_rows = tf.raw_ops.BatchMatMulV2(x=errors, y=kernel, adj_y=True, name="rows")
+            return d_rows, tf.matmul(tf.transpose(rows), errors, name="kernel")
+
+    return tf.matmul(rows, kernel), gradients
+
+
+def _product(operation: tf.Operation, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor | None:
+    is_plain = not (operation.get_attr("transpose_a") or operation.get_attr("transpose_b"))
+    if (
+        is_plain
+        and rows.dtype == tf.float32
+        and (kernel.shape.num_elements() or 0) >= _LARGE_KERNEL
+    ):
+        return _large_product(rows, kernel)
+    return None
+
+
+def for_batches_of(rows: float) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {
+        "Conv2D": functools.partial(_convolution, rows),
+        "MaxPool": _pool_first,
+    }
+    # With many rows, the product takes far longer than a pass over its kernel.
+    return rules | {"MatMul": _product} if rows <= 128 else rules

@@ -6,8 +6,9 @@ import sys
 
 from support import ROOT, run
 
-INSIDE = """settings locking config import_hooks tff_import core kernels tasks optimizers
-aggregation algorithm models data export runtimes assembly training coordinator analysis"""
+INSIDE = """settings locking config deferred_imports import_hooks tff_import core kernels tasks
+optimizers aggregation algorithm models data export runtimes assembly training coordinator
+analysis"""
 ORDER = ["tflite_client", *(f"tff_fedavg.{n}" for n in INSIDE.split()), "tff_fedavg", "experiments"]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

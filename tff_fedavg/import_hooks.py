@@ -12,11 +12,12 @@ import importlib.metadata
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from tff_fedavg.deferred_imports import LOADERS, Execute
 from tflite_client.errors import FedAvgError, first_line
 from tflite_client.native_logs import quiet_stderr
 
@@ -37,7 +38,6 @@ _NEED_OTHER_LIBRARIES = (
     "core.environments.jax",
     "learning.programs.vizier_program_logic",
 )
-Execute = Callable[[ModuleType], None]
 
 
 class UnavailableError(FedAvgError, AttributeError):
@@ -111,6 +111,7 @@ def _load_quietly(execute: Execute, module: ModuleType) -> None:
 
 
 _LOADERS = {
+    **LOADERS,
     "tensorflow": _load_quietly,
     "tensorflow_privacy": _load_privacy_queries,
     **{f"{_TFF}.python.{part}": _load_on_keras_2 for part in _NEED_KERAS_2},

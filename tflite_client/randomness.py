@@ -7,6 +7,7 @@ import numpy as np
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
+_MIXING = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)
 _NOISE_STREAM = _MASK  # In the place of an epoch, where no epoch can collide with it.
 
 
@@ -21,15 +22,19 @@ def fnv1a(text: str) -> int:
 def splitmix64(state: int, count: int) -> np.ndarray:
     """The first `count` outputs of the SplitMix64 generator. They are all different."""
     z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_GOLDEN) + np.uint64(state)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    for shift, factor in _MIXING:
+        z = (z ^ (z >> np.uint64(shift))) * np.uint64(factor)
     return z ^ (z >> np.uint64(31))
 
 
 def derive_key(*parts: int) -> int:
+    """Each part takes SplitMix64's first output, here in Python's integers, which are faster."""
     key = 0
     for part in parts:
-        key = int(splitmix64(key ^ (int(part) & _MASK), 1)[0])
+        key = ((key ^ int(part)) + _GOLDEN) & _MASK
+        for shift, factor in _MIXING:
+            key = (key ^ (key >> shift)) * factor & _MASK
+        key ^= key >> 31
     return key
 
 

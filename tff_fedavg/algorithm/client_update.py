@@ -39,18 +39,17 @@ class ClientUpdate(ClientSteps):
         """
         start = self.model.layout.split(server_weights)
         epochs, examples = tf.unstack(tf.shape(order))
-        size = self.batch_size or tf.maximum(examples, 1)
-        batches = (examples + size - 1) // size
+        batches = self._batches(order)
+        steps = batches.size()
 
         def train_on_batch(step: tf.Tensor, state: ClientState, loss_sum: tf.Tensor) -> tuple:
-            first = step % batches * size
-            rows = order[step // batches, first : first + size]  # The last batch may be short.
+            rows = batches.read(step)
             batch = Batch(tf.gather(x, rows), tf.gather(y, rows))
             state, loss = self.train(state, start, batch, Noise(noise_key, step), learning_rate)
             return step + 1, state, loss_sum + loss * tf.cast(tf.size(rows), tf.float32)
 
         _, state, loss_sum = tf.while_loop(
-            lambda step, *_: step < epochs * batches,
+            lambda step, *_: step < steps,
             train_on_batch,
             (0, self.begin(start, *exchanged), 0.0),
             parallel_iterations=1,
@@ -58,6 +57,14 @@ class ClientUpdate(ClientSteps):
         change = self.model.layout.join(self.shared(state.weights, start)) - server_weights
         mean_loss = tf.math.divide_no_nan(loss_sum, tf.cast(epochs * examples, tf.float32))
         return [change, examples, mean_loss, *self.finish(state, learning_rate)]
+
+    def _batches(self, order: tf.Tensor) -> tf.TensorArray:
+        """The rows of each step. An epoch's last batch may be short."""
+        epochs, examples = tf.unstack(tf.shape(order))
+        size = self.batch_size or tf.maximum(examples, 1)
+        sizes = tf.tile(tf.minimum(examples - tf.range(0, examples, size), size), [epochs])
+        batches = tf.TensorArray(tf.int32, tf.size(sizes), infer_shape=False, element_shape=[None])
+        return batches.split(tf.reshape(order, [-1]), sizes)
 
     def data_specs(self, epochs: int) -> list[tf.TensorSpec]:
         """Of the client's own inputs: `x`, `y`, `order` and `noise_key`."""

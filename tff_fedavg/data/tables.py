@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 from pathlib import Path
 from typing import Any
@@ -54,24 +55,28 @@ def _labelled(source: Any, config: DataConfig) -> Sheets:
 
 def _split(rows: Sheets, config: DataConfig, has_test: bool) -> FederatedData:
     """Who holds each row, and which are held out. The examples are filled in later."""
-    owners, blank = rows.owners(), np.zeros((len(rows), 1))
-    train = ArrayPopulation.grouped(
-        blank, blank[:, 0], np.array(owners, object) if owners else None
-    )
+    owners, blank = rows.coded_owners(), np.zeros((len(rows), 1))
+    train = ArrayPopulation.grouped(blank, blank[:, 0], None)
+    if owners:  # Numbers sort faster than names.
+        ids = sorted(owners.values)
+        ranks = owners.each(dict(zip(ids, itertools.count())).__getitem__, int)
+        order = np.argsort(ranks, kind="stable")
+        train = ArrayPopulation(blank, blank[:, 0], ids, np.bincount(ranks), order)
     data = FederatedData(train, None, DataSpec((1,), 2), owners is not None)
     return data if has_test else hold_out(data, config)
 
 
 def _held_out(rows: Sheets, test: ArrayPopulation) -> list[HeldOut]:
-    places = [
-        (sheet.table.path.name, row, index)
-        for sheet in rows.sheets
-        for row, index in zip(sheet.row_numbers, np.flatnonzero(sheet.kept).tolist(), strict=True)
-    ]
-    owners = np.repeat(np.array(test.client_ids, object), test.sizes)
-    return sorted(
-        HeldOut(*places[row], owner) for row, owner in zip(test.rows, owners, strict=True)
+    sheets, owners = rows.sheets, np.repeat(np.array(test.client_ids, object), test.sizes)
+    names = np.array([sheet.table.path.name for sheet in sheets], object)
+    order = np.argsort(test.rows)
+    columns = (
+        np.repeat(names, list(map(len, sheets))),
+        np.concatenate([np.array(sheet.row_numbers, int) for sheet in sheets]),
+        np.concatenate([np.flatnonzero(sheet.kept) for sheet in sheets]),
     )
+    places = (column[test.rows[order]].tolist() for column in columns)
+    return sorted(map(HeldOut, *places, owners[order].tolist()))
 
 
 def _fitted(

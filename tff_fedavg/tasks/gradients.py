@@ -94,7 +94,8 @@ def gradient(
     loss, objective = mean(task.loss(forward.logits, y)), task.objective(forward.logits, y)
     # Cross-entropy's derivative takes fewer operations by hand.
     if type(task).loss is Classification.loss and objective is None:
-        errors = tf.nn.softmax(forward.logits) - tf.one_hot(y, model.num_outputs)
+        chances = tf.exp(tf.nn.log_softmax(forward.logits))  # The loss has taken the logarithm.
+        errors = chances - tf.one_hot(y, model.num_outputs)
         outputs, seeds = [forward.logits], [errors * tf.expand_dims(share * scale, -1)]
     else:
         outputs = [loss if objective is None else mean(objective)]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection
 from pathlib import Path
 
-import scipy.optimize
+import scipy
 
 from tff_fedavg.aggregation.private import count_deviation
 from tff_fedavg.config import TrainConfig

@@ -17,7 +17,6 @@ from tff_fedavg.models.paper import MODELS
 from tff_fedavg.runtimes.interface import WEIGHTS, Arrays
 from tff_fedavg.training import changes, checkpoints, past_rounds, results, run_config
 from tff_fedavg.training.checkpoints import CHECKPOINTS, Checkpoint
-from tff_fedavg.training.curves import plot_run
 from tff_fedavg.training.metric_logs import MetricLogs
 from tff_fedavg.training.metrics import RoundMetrics
 from tff_fedavg.training.raw_model import for_raw_rows
@@ -192,6 +191,8 @@ class RunFolder:
     def write_results(
         self, model: PureModel, summary: dict[str, Any], target: Goal | float | None
     ) -> None:
+        from tff_fedavg.training.curves import plot_run  # Matplotlib would delay round 1.
+
         self.save()
         self._has_results = True
         model.set_weights(self.latest.state[WEIGHTS])

@@ -4,18 +4,21 @@ That is a third of the time to round 1. These loaders put it off until such a fu
 """
 
 import builtins
-import importlib
+import functools
 import importlib.util
+import pkgutil
 from collections.abc import Callable, Sequence
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 Execute = Callable[[ModuleType], None]
-_SLOW_MODULES = (
+_SLOW = (
     *(f"scipy.{name}" for name in ("fft", "io.wavfile", "optimize", "signal", "special", "stats")),
+    "scipy.stats.norm",
     "matplotlib.patches",
     "matplotlib.pyplot",
 )
+_resolve = functools.cache(pkgutil.resolve_name)
 
 
 class _Later:
@@ -25,16 +28,17 @@ class _Later:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):  # As `inspect` asks of everything.
             raise AttributeError(attribute)
-        return getattr(importlib.import_module(self._name), attribute)
+        name = f"{self._name}.{attribute}"
+        return _Later(name) if name in _SLOW else _resolve(name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return _resolve(self._name)(*arguments, **options)
 
 
 def _import(name: str, scope: Any, local: Any, names: Sequence[str] | None, level: int) -> Any:
-    if name in _SLOW_MODULES and name.startswith("scipy.") and not names:
-        name = "scipy"  # It imports its own parts on first use.
-    wanted = [f"{name}.{one}" for one in names] if names else [name]
-    is_slow = not level and all(one in _SLOW_MODULES for one in wanted)
-    if is_slow and importlib.util.find_spec(name.partition(".")[0]):
-        return SimpleNamespace(**{one.rpartition(".")[2]: _Later(one) for one in wanted})
+    wanted, top = [f"{name}.{one}" for one in names] if names else [name], name.partition(".")[0]
+    if not level and all(one in _SLOW for one in wanted) and importlib.util.find_spec(top):
+        return _Later(name if names else top)
     return builtins.__import__(name, scope, local, names or (), level)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from tflite_client import fields, images
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import DataSpec, conform, conform_features
-from tflite_client.tables.grids import as_text, is_columns
+from tflite_client.tables.cells import as_text
+from tflite_client.tables.grids import is_columns
 from tflite_client.tables.preprocessing import Preprocessing
 
 _KERAS_NAMES = {"x_train": "x", "y_train": "y", "client_train": "client"}

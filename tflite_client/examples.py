@@ -106,7 +106,8 @@ class DataSpec:
 def as_features(x: np.ndarray) -> np.ndarray:
     """Model inputs as float32: uint8 is divided by 255, other numbers keep their values."""
     if x.dtype == np.uint8:
-        return np.divide(x, np.float32(255), dtype=np.float32)
+        features = x.astype(np.float32, order="C")  # Faster than a division that converts.
+        return np.divide(features, np.float32(255), out=features)
     return np.ascontiguousarray(x, np.float32)
 
 
@@ -180,9 +181,9 @@ def conform_features(x: Arrays, spec: DataSpec, source: str) -> np.ndarray:
 
 
 def _class_numbers(y: np.ndarray, classes: tuple[str, ...], source: str) -> np.ndarray:
-    from tflite_client.tables import grids, labels
+    from tflite_client.tables import cells, labels
 
-    names = list(map(grids.as_text, y.ravel().tolist()))
+    names = list(map(cells.as_text, y.ravel().tolist()))
     if ((numbers := labels.class_numbers(names, classes)) < 0).any():
         raise FedAvgError(f"{source}: {labels.unknown_class(names[numbers.argmin()], classes)}.")
     return numbers.reshape(y.shape)

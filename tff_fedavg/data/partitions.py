@@ -151,7 +151,10 @@ def hold_out(data: FederatedData, config: DataConfig) -> FederatedData:
     held = (whole.sizes * config.test_fraction + random.random_sample(len(whole))).astype(np.int64)
     held = np.minimum(held, np.maximum(whole.sizes - 1, 0))
     owners = np.repeat(np.arange(len(whole)), whole.sizes)
-    shuffled = np.lexsort((random.random_sample(len(owners)), owners))
+    lots = random.random_sample(len(owners))
+    shuffled = np.argsort(sums := owners + lots)
+    if not np.diff(sums[shuffled]).all():  # Ten times as slow, but it does not round.
+        shuffled = np.lexsort((lots, owners))
     is_test = np.empty(len(owners), bool)
     is_test[shuffled] = np.arange(len(owners)) - whole.starts[owners] < held[owners]
     train, test = (

@@ -10,6 +10,7 @@ import numpy as np
 
 from tflite_client.fields import Field
 from tflite_client.tables import dates
+from tflite_client.tables.cells import Coded
 from tflite_client.tables.options import value_key
 from tflite_client.tables.sheets import Sheets
 
@@ -34,7 +35,7 @@ def parse(rows: Sheets, name: str, kind: str, date_order: str | None = None) -> 
     """Numbers, or days, with NaN where one is missing. Else keys, which are then empty."""
     if kind in ("number", "date"):
         return rows.numbers(name) if kind == "number" else rows.days(name, date_order)
-    return np.array(rows.keys(name), object)
+    return rows.coded_keys(name).each()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Column:
     def _places(self, keys: np.ndarray, warn: bool) -> np.ndarray:
         """From 1, with 0 for a missing or an unknown category."""
         known = {value_key(category): place for place, category in enumerate(self.categories, 1)}
-        places = np.array([known.get(key, 0) for key in keys])
+        places = Coded.of(keys.tolist()).each(lambda key: known.get(key, 0), int)
         if warn and len(unknown := keys[(places == 0) & (keys != "")]):
             _LOGGER.warning(
                 "Column '%s': %d of %d rows have a category that the model does not know, such "
@@ -108,9 +109,11 @@ class Column:
             raise rows.error(int(is_missing.argmax()), self.name, problem)
         if warn:
             self._warn_of_strangers(values, is_missing)
-        parts = [np.where(is_missing, self.mean or 0, values)[:, None]]
+        filled = np.where(is_missing, self.mean or 0, values) if is_missing.any() else values
+        parts = [filled[:, None]]
         parts += [dates.cycles(values, self.has_time)] if self.kind == "date" else []
-        return np.concatenate(parts + [is_missing[:, None]] * self.marks_missing, 1)
+        parts += [is_missing[:, None]] * self.marks_missing
+        return np.concatenate(parts, 1) if parts[1:] else parts[0]
 
     def _warn_of_strangers(self, values: np.ndarray, is_missing: np.ndarray) -> None:
         if is_missing.any() and not self.marks_missing:

@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import csv
-import datetime
 import functools
 import importlib
+import importlib.util
 import itertools
 import warnings
 import zipfile
@@ -14,13 +14,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tflite_client.errors import FedAvgError
+from tflite_client.tables.cells import Cells, as_text, of_values
 from tflite_client.tables.text_files import open_text
 
 _DELIMITERS = ",;\t| "
 _LARGEST_CELL = 2**24
+_LEAST_BYTES_FOR_ARROW = 2**16
+BLANKS = " \t\x1a\xa0"
 Row = tuple[int, list[str]]
 """A row's number, as a spreadsheet shows it, and its cells."""
+
+
+class Body(NamedTuple):
+    """The rows under a header."""
+
+    row_numbers: np.ndarray
+    columns: list[Cells]
 
 
 class Grid(NamedTuple):
@@ -29,6 +41,8 @@ class Grid(NamedTuple):
     delimiter: str = ""
     """Empty for a format that knows its numbers, which are then written with a point."""
     sheet: str = ""
+    body: Callable[[int], Body | None] = lambda header_row: None
+    """The rows at once, where a library can give them faster than `rows`."""
 
 
 def optional(module: str, purpose: str) -> ModuleType:
@@ -41,12 +55,15 @@ def optional(module: str, purpose: str) -> ModuleType:
 
 
 def _is_filled(cells: list[str]) -> bool:
-    return bool("".join(cells).strip(" \t\x1a\xa0"))
+    return bool("".join(cells).strip(BLANKS))
 
 
 def _has_plain_quotes(path: Path) -> bool:
     """Tab-separated text is often written without quoting, so its quotes need not pair up."""
     with open_text(path, newline="") as file:
+        if '"' not in file.read():
+            return False
+        file.seek(0)
         try:
             cells = itertools.chain.from_iterable(csv.reader(file, delimiter="\t", strict=True))
             return any("\t" in cell and ("\n" in cell or "\r" in cell) for cell in cells)
@@ -72,14 +89,14 @@ def _text_rows(path: Path, delimiter: str, strict: bool) -> Iterator[Row]:
                 raise FedAvgError(f"{path}, row {number + 1}: broken quotes ({error}).") from error
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, float):
-        return (
-            "" if value != value else f"{value:.0f}" if value.is_integer() else repr(float(value))
-        )
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    return "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
+def _text_body(path: Path, delimiter: str, header_row: int) -> Body | None:
+    """A device may do without pyarrow. Runs of spaces are one separator, which it cannot read."""
+    is_large = path.stat().st_size >= _LEAST_BYTES_FOR_ARROW
+    if delimiter == " " or not (is_large and importlib.util.find_spec("pyarrow")):
+        return None
+    from tflite_client.tables import arrow_text
+
+    return arrow_text.body_of(path, delimiter, header_row)
 
 
 def _typed_rows(rows: Iterable[Iterable[Any]], width: int = 0, first: int = 1) -> Iterator[Row]:
@@ -106,15 +123,24 @@ def _workbook(path: Path) -> Iterator[Any]:
 
 def of_columns(columns: Any) -> Grid:
     """A DataFrame, or a mapping from names to columns. Its rows count from 1, and none is blank."""
-    values = [one.tolist() if hasattr(one, "tolist") else list(one) for _, one in columns.items()]
+    values = [one if hasattr(one, "tolist") else list(one) for _, one in columns.items()]
     if len(set(map(len, values))) > 1:
         raise FedAvgError("The columns of the table differ in length.")
+    cells, count = list(map(of_values, values)), max(map(len, values), default=0)
 
     def rows(_: bool) -> Iterator[Row]:
         yield 0, [as_text(name) for name, _ in columns.items()]
-        yield from enumerate((list(map(as_text, row)) for row in zip(*values, strict=True)), 1)
+        for part in np.split(np.arange(count), [100]):  # The search for a header stops early.
+            texts = zip(*(column.take(part).texts() for column in cells), strict=True)
+            yield from zip((part + 1).tolist(), map(list, texts), strict=False)
 
-    return Grid(rows)
+    return Grid(rows, body=lambda above: None if above else Body(np.arange(count) + 1, cells))
+
+
+def _parquet_values(column: Any) -> Any:
+    types = optional("pyarrow", "Reading Parquet").types
+    is_whole = types.is_integer(column.type) and not column.null_count
+    return column.to_numpy() if is_whole or types.is_floating(column.type) else column.to_pylist()
 
 
 def is_columns(source: Any) -> bool:
@@ -128,12 +154,19 @@ def grids_of(path: Path) -> list[Grid]:
     if start == b"PAR1" and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         table = optional("pyarrow.parquet", f"Reading {path}").ParquetFile(path).read()
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        return [of_columns({name: table[name].to_pylist() for name in names})]
+        return [of_columns({name: _parquet_values(table[name]) for name in names})]
     if start == b"PK\x03\x04" and "[Content_Types].xml" in zipfile.ZipFile(path).namelist():
         with _workbook(path) as book:
             names = [sheet.title for sheet in book.worksheets]
         return [Grid(functools.partial(_sheet_rows, path, name), sheet=name) for name in names]
-    return [Grid(functools.partial(_text_rows, path, mark), mark) for mark in _DELIMITERS]
+    return [
+        Grid(
+            functools.partial(_text_rows, path, mark),
+            mark,
+            body=functools.partial(_text_body, path, mark),
+        )
+        for mark in _DELIMITERS
+    ]
 
 
 def usual_width(rows: list[Row]) -> tuple[int, float]:

@@ -22,11 +22,13 @@ _ID_NAME = re.compile(r".*([ _.-](id|Id|ID)|[a-z](Id|ID))")
 _LOGGER = logging.getLogger(__name__)
 
 
-def _sample(cells: list[str], missing: frozenset[str]) -> list[str]:
+def _sample(rows: Sheets, name: str) -> list[str]:
     """Cells that hold a value, from all over the column."""
-    for step in (len(cells) // _SAMPLE + 1, 1):
-        absent = {cell for cell in set(cells[::step]) if value_key(cell) in missing}
-        if len(found := [cell for cell in cells[::step] if cell not in absent]) > _SAMPLE // 10:
+    missing = rows.options.missing
+    for step in (len(rows) // _SAMPLE + 1, 1):
+        cells = rows.every(step, name)
+        absent = {cell for cell in set(cells) if value_key(cell) in missing}
+        if len(found := [cell for cell in cells if cell not in absent]) > _SAMPLE // 10:
             break
     return found[:: len(found) // _SAMPLE + 1]
 
@@ -37,7 +39,9 @@ def _counts_rows(rows: Sheets, name: str, is_first: bool) -> bool:
     is_named |= any(sheet.table.column(name) in sheet.table.unnamed for sheet in rows.sheets)
     if len(rows) < (3 if is_named else _FEW):
         return False
-    if not (is_named or rows.sheets[0].cells(name)[:1] in (["0"], ["1"])):
+    if not (is_named or (len(rows.sheets[0]) and rows.sheets[0].cell(name, 0) in ("0", "1"))):
+        return False
+    if sum(len(sheet.column(name).coded().values) for sheet in rows.sheets) <= 0.9 * len(rows):
         return False
     files = [[value_key(cell) for cell in sheet.cells(name)] for sheet in rows.sheets]
     if not all(key.isdecimal() and len(key) < 19 for keys in files for key in keys):
@@ -53,7 +57,7 @@ def _counts_rows(rows: Sheets, name: str, is_first: bool) -> bool:
 
 
 def _inferred(rows: Sheets, name: str, is_first: bool) -> str:
-    cells = _sample(rows.cells(name), rows.options.missing)
+    cells = _sample(rows, name)
     counts = collections.Counter(cell for cell in cells if not is_no_number(cell))
     if not counts:
         return "category" if len(set(cells)) > 1 else EMPTY

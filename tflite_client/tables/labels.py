@@ -1,6 +1,5 @@
 """A table's labels: classes by name, or numbers."""
 
-import collections
 import logging
 import re
 import unicodedata
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tflite_client.errors import FedAvgError
+from tflite_client.tables.cells import Coded
 from tflite_client.tables.numbers import is_no_number, looks_numeric
 from tflite_client.tables.options import value_key
 from tflite_client.tables.sheets import Sheets
@@ -36,62 +36,64 @@ def are_classes(rows: Sheets) -> bool:
     """A compiled model takes numbers as they are, and text as classes."""
     options = rows.options
     if options.targets == "any" and len(options.label_columns) == 1:
-        keys = {key for key in rows.keys(options.label_columns[0]) if key and not is_no_number(key)}
+        found = rows.coded_keys(options.label_columns[0]).values
+        keys = [key for key in found if key and not is_no_number(key)]
         return sum(map(looks_numeric, keys)) <= len(keys) / 2
     return options.targets in (None, "classes")
 
 
 def leave_out_unlabelled(rows: Sheets) -> None:
     lacking = np.zeros(len(rows), bool)
+    is_class = are_classes(rows)
     for name in rows.options.label_columns:
-        is_class = are_classes(rows)
-        lacking |= [not key or (not is_class and is_no_number(key)) for key in rows.keys(name)]
+        keys = rows.coded_keys(name)
+        lacking |= keys.each(lambda key: not key or (not is_class and is_no_number(key)), bool)
     if lacking.all():
         raise FedAvgError(f"{rows.sheets[0].table.path}: no row has a label.")
     rows.leave_out(lacking, "without a label")
 
 
-def _doubt_lone_classes(rows: Sheets, classes: list[str]) -> None:
-    counts, (name,) = collections.Counter(classes), rows.options.label_columns
-    sheet = rows.sheets[-1]
-    if counts[classes[-1]] == 1 and sheet.kept.any():
-        last_row = (sheet.cells(column)[-1] for column in sheet.table.names if column != name)
-        if looks_numeric(classes[-1]) and any(
+def _doubt_lone_classes(rows: Sheets, classes: Coded) -> None:
+    counts = dict(zip(classes.values, np.bincount(classes.codes), strict=True))
+    (name,), sheet, last = rows.options.label_columns, rows.sheets[-1], classes.codes[-1]
+    if counts[classes.values[last]] == 1 and len(sheet):
+        last_row = (sheet.cell(column, -1) for column in sheet.table.names if column != name)
+        if looks_numeric(classes.values[last]) and any(
             _TOTAL.fullmatch(value_key(cell)) for cell in last_row
         ):
-            raise rows.error(len(classes) - 1, name, "the last row is a total. Remove it")
+            raise rows.error(len(rows) - 1, name, "the last row is a total. Remove it")
     words = [label for label in counts if not _DECIMAL.fullmatch(label)]
     if words and len(counts) > 2 * len(words) and all(counts[word] == 1 for word in words):
         problem = f"'{words[0][:40]}' becomes a class, though the other labels are numbers"
-        _LOGGER.warning("%s", rows.error(classes.index(words[0]), name, problem))
+        _LOGGER.warning("%s", rows.error(classes.first_row(words[0]), name, problem))
 
 
 def spellings(rows: Sheets) -> list[str]:
     """Each row's class. Two spellings of one label may be two classes, so they are refused."""
     (name,) = rows.options.label_columns
-    cells = rows.cells(name)
-    labels = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in dict.fromkeys(cells)}
+    cells = rows.coded(name)
+    labels = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in cells.values}
     seen: dict[str, str] = {}
     for cell, label in labels.items():
         first = seen.setdefault(class_key(label), cell)
         is_one_number = _DECIMAL.fullmatch(label) and value_key(label) == value_key(first)
         if label != labels[first] and not is_one_number:
-            sheet, row = list(rows.places())[cells.index(first)]
+            sheet, row = list(rows.places())[cells.first_row(first)]
             place = f"row {row}" + f" of {sheet.table.path.name}" * (len(rows.sheets) > 1)
             problem = f"'{label}' may be the same label as '{labels[first]}' in {place}"
-            raise rows.error(cells.index(cell), name, problem)
-    names = {cell: labels[seen[class_key(label)]] for cell, label in labels.items()}
-    classes = [names[cell] for cell in cells]
+            raise rows.error(cells.first_row(cell), name, problem)
+    classes = cells.map(lambda cell: labels[seen[class_key(labels[cell])]])
     _doubt_lone_classes(rows, classes)
-    return classes
+    return classes.each().tolist()
 
 
 def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """−1 stands for a label that is none of the classes."""
     alike = {class_key(name): place for place, name in enumerate(classes)}
     exact = {name: place for place, name in enumerate(classes)}
-    places = {label: exact.get(label, alike.get(class_key(label), -1)) for label in set(labels)}
-    return np.array([places[label] for label in labels], np.int32)
+    return Coded.of(labels).each(
+        lambda label: exact.get(label, alike.get(class_key(label), -1)), np.int32
+    )
 
 
 def unknown_class(label: str, classes: Sequence[str]) -> str:

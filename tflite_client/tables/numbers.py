@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from tflite_client.tables.cells import Cells
 from tflite_client.tables.options import value_key
 from tflite_client.tables.rows import Row, Table
 
@@ -29,6 +30,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def _bare(cell: str) -> str:
     """Without a currency, a percent sign, spaces between thousands, or an accountant's minus."""
+    if _NUMBER.fullmatch(cell):
+        return cell
     text = unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-")
     text = _CURRENCY.sub("", text, 1).removesuffix("%").strip()
     if negative := re.fullmatch(r"\(([0-9][^()]*)\)|([0-9][0-9.,]*)-", text):
@@ -54,6 +57,19 @@ def is_no_number(cell: str) -> bool:
     return cell.strip().casefold() in _NO_NUMBER
 
 
+def _is_missing(cell: str, missing: Collection[str]) -> bool:
+    """A number that stands for a missing value is found later, by its value."""
+    is_named = bool(missing) and (value_key(cell) in missing or is_no_number(cell))
+    return is_named and not _NUMBER.fullmatch(_bare(cell))
+
+
+def _without_missing(values: np.ndarray, missing: Collection[str]) -> np.ndarray:
+    """In place."""
+    for code in filter(_NUMBER.fullmatch, missing):
+        values[values == float(code)] = np.nan
+    return values
+
+
 class NumberReader:
     """Call `column` on every numeric column of a file, then `check_decimal_mark`."""
 
@@ -69,6 +85,37 @@ class NumberReader:
         numbers = [number for number, _ in rows]
         columns = [self.column(c, [row[c] for _, row in rows], numbers) for c in self._columns]
         return np.stack(columns, 1)
+
+    def of_cells(
+        self, index: int, cells: Cells, rows: np.ndarray, missing: Collection[str]
+    ) -> np.ndarray:
+        """`column`, without a Python string for each cell where they are all plain."""
+        plain = cells.plain_numbers(lambda cell: _is_missing(cell, missing))
+        if plain and plain.mark in ("", self._mark or plain.mark):
+            values, mark = plain
+            has_number = ~np.isnan(values)
+            if not (np.abs(_without_missing(values, missing)) > _LARGEST).any():
+                if mark and mark not in self._certain:
+                    self._note_plain_mark(mark, index, cells, rows, values, has_number)
+                return values
+        return self.column(index, cells.texts(), rows.tolist(), missing)
+
+    def _note_plain_mark(
+        self,
+        mark: str,
+        index: int,
+        cells: Cells,
+        rows: np.ndarray,
+        values: np.ndarray,
+        has_number: np.ndarray,
+    ) -> None:
+        """The first rows usually settle it."""
+        chosen = np.flatnonzero(has_number)
+        texts = cells.take(chosen[:1000]).texts()
+        if all(_MAY_BE_THOUSANDS.fullmatch(cell) for cell in texts if mark in cell):
+            texts = cells.take(chosen).texts()
+        chosen = chosen[: len(texts)]
+        self._note_mark(mark, index, texts, rows[chosen].tolist(), values[chosen])
 
     def column(
         self, index: int, cells: Sequence[str], rows: Sequence[int], missing: Collection[str] = ()
@@ -88,8 +135,7 @@ class NumberReader:
                 )
         if values is None:
             cleaned, values = self._one_by_one(index, cells, rows, missing, mark)
-        values[np.isin(values, [float(m) for m in missing if _NUMBER.fullmatch(m)])] = np.nan
-        if (is_large := np.abs(values) > _LARGEST).any():
+        if (is_large := np.abs(_without_missing(values, missing)) > _LARGEST).any():
             place = int(is_large.argmax())
             problem = f"{cells[place].strip()[:40]!r} is too large for float32"
             raise self._table.error(rows[place], index, problem)
@@ -111,7 +157,7 @@ class NumberReader:
             number = _without_thousands(_bare(cell), mark)
             if _NUMBER.fullmatch(number):
                 known[cell] = number, float(number.replace(",", ".")) / (100 if "%" in cell else 1)
-            elif missing and (value_key(cell) in missing or is_no_number(cell)):
+            elif _is_missing(cell, missing):
                 known[cell] = "", np.nan
             else:
                 hint = "--missing_values, --category_columns or --ignore_columns"

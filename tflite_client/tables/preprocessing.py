@@ -177,7 +177,11 @@ class Preprocessing:
                 dense.append(encoded)
         spec = self.spec()
         if dense:
-            arrays[DENSE] = spec.standardise(np.concatenate(dense, 1, dtype=np.float64))
+            blocks = (  # They stay in the cache.
+                np.concatenate([one[first : first + 4096] for one in dense], 1, dtype=np.float64)
+                for first in range(0, len(dense[0]) or 1, 4096)
+            )
+            arrays[DENSE] = np.concatenate(list(map(spec.standardise, blocks)))
         return fields.pack(arrays, spec.inputs, "x", "The table") if spec.inputs else arrays[DENSE]
 
     def labels(self, rows: Sheets) -> np.ndarray:

@@ -5,11 +5,15 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tflite_client.errors import FedAvgError
-from tflite_client.tables.grids import Grid, Row, grids_of, usual_width
+from tflite_client.tables.cells import JoinedCells
+from tflite_client.tables.grids import Body, Grid, Row, grids_of, usual_width
 from tflite_client.tables.options import header_key
 
 _HEADER_SEARCH_ROWS = 100
+_BLOCK_CELLS = 100_000
 _RAREST_FIRST = "\t;|, "
 _LOGGER = logging.getLogger(__name__)
 
@@ -141,3 +145,19 @@ class Table:
             if len(cells) > width and _filled(cells[width:]):
                 raise self.error(number, width, "the row has more cells than the header")
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    def body(self, may_end_at: Callable[[int], bool]) -> Body:
+        """`rows`, as columns."""
+        width, whole = len(self.names), self._grid.body(self.header_row)
+        extra = whole.columns[width:] if whole else []
+        is_overfull = any(_filled(column.coded().values) for column in extra)
+        if whole and len(whole.columns) >= width and not is_overfull:
+            return Body(whole.row_numbers, whole.columns[:width])
+        numbers, rows = list[int](), self.rows(may_end_at)
+        columns = [JoinedCells() for _ in self.names]
+        while block := list(itertools.islice(rows, _BLOCK_CELLS // width + 1)):
+            numbers += [number for number, _ in block]
+            parts = zip(*(cells for _, cells in block), strict=True)
+            for column, part in zip(columns, parts, strict=True):
+                column.extend(part)
+        return Body(np.array(numbers), list(columns))

@@ -12,11 +12,11 @@ import numpy as np
 
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.tables import dates, grids
+from tflite_client.tables.cells import Cells, Coded
 from tflite_client.tables.numbers import NumberReader, is_no_number
 from tflite_client.tables.options import Options, header_key, value_key
 from tflite_client.tables.rows import Table
 
-_BLOCK_CELLS = 100_000
 _NOT_DATA = re.compile(
     r"(read[ _-]?me|licen[cs]e|copying|citation|notes?|description)\b.*|index|thumbs\.db"
     r"|.*\.(md|rst|names|pdf|docx?|html?|ini|py|ipynb|png|jpe?g|json|flags)",
@@ -36,30 +36,41 @@ def data_files(folder: Path) -> list[Path]:
 
 
 class Sheet:
-    """One file. A column is held as a few long strings, which take a tenth of a list's memory."""
+    """One file."""
 
     def __init__(self, table: Table, options: Options, may_end_at: Callable[[int], bool]) -> None:
-        self.table, self._blocks = table, [list[str]() for _ in table.names]
-        self.reader = NumberReader(table, (), options.decimal)
-        numbers, rows = list[int](), table.rows(may_end_at)
-        while block := list(itertools.islice(rows, _BLOCK_CELLS // len(table.names) + 1)):
-            numbers += [number for number, _ in block]
-            columns = zip(*(cells for _, cells in block), strict=True)
-            for blocks, cells in zip(self._blocks, columns, strict=True):
-                if (text := "\0".join(cells)).count("\0") >= len(cells):
-                    text = "\0".join(cell.strip("\0").replace("\0", "\ufffd") for cell in cells)
-                blocks.append(text)
-        if not numbers:
+        self.table, self.reader = table, NumberReader(table, (), options.decimal)
+        self._numbers, self._columns = table.body(may_end_at)
+        if not len(self._numbers):
             raise FedAvgError(f"{table.path} has no rows under its header.")
-        self._numbers, self.kept = np.array(numbers), np.ones(len(numbers), bool)
+        self.kept = np.ones(len(self._numbers), bool)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
 
     @property
     def row_numbers(self) -> list[int]:
-        return self._numbers[self.kept].tolist()
+        return self._numbers.tolist()
+
+    def column(self, name: str) -> Cells:
+        return self._columns[self.table.column(name)]
 
     def cells(self, name: str) -> list[str]:
-        cells = "\0".join(self._blocks[self.table.column(name)]).split("\0")
-        return cells if self.kept.all() else list(itertools.compress(cells, self.kept))
+        return self.column(name).texts()
+
+    def cell(self, name: str, index: int) -> str:
+        return self.column(name).take(np.array([index % len(self)])).texts()[0]
+
+    def numbers(self, name: str, missing: frozenset[str]) -> np.ndarray:
+        return self.reader.of_cells(
+            self.table.column(name), self.column(name), self._numbers, missing
+        )
+
+    def leave_out(self, unwanted: np.ndarray) -> None:
+        if unwanted.any():
+            self.kept[self.kept], rows = ~unwanted, np.flatnonzero(~unwanted)
+            self._numbers = self._numbers[rows]
+            self._columns = [column.take(rows) for column in self._columns]
 
     def fault(self, name: str) -> dates.Fault:
         def error(cell: str, problem: str) -> FedAvgError:
@@ -99,7 +110,7 @@ class Sheets:
         return cls(sheets, options)
 
     def __len__(self) -> int:
-        return sum(int(sheet.kept.sum()) for sheet in self.sheets)
+        return sum(map(len, self.sheets))
 
     def has(self, name: str) -> bool:
         return all(sheet.table.has(name) for sheet in self.sheets)
@@ -116,22 +127,28 @@ class Sheets:
     def cells(self, name: str) -> list[str]:
         return [cell for sheet in self.sheets for cell in sheet.cells(name)]
 
-    def keys(self, name: str) -> list[str]:
+    def every(self, step: int, name: str) -> list[str]:
+        """`cells(name)[::step]`, without making the others."""
+        cells, first = [], 0
+        for sheet in self.sheets:
+            cells += sheet.column(name).take(np.arange(first, len(sheet), step)).texts()
+            first = (first - len(sheet)) % step
+        return cells
+
+    def coded(self, name: str) -> Coded:
+        return Coded.joined([sheet.column(name).coded() for sheet in self.sheets if len(sheet)])
+
+    def coded_keys(self, name: str) -> Coded:
         """Each cell's `value_key`, or nothing where it is missing."""
-        cells, missing = self.cells(name), self.options.missing
-        keys = {cell: value_key(cell) for cell in set(cells)}
-        return [key if (key := keys[cell]) not in missing else "" for cell in cells]
+        missing = self.options.missing
+        return self.coded(name).map(lambda cell: "" if (key := value_key(cell)) in missing else key)
+
+    def keys(self, name: str) -> list[str]:
+        return self.coded_keys(name).each().tolist()
 
     def numbers(self, name: str) -> np.ndarray:
         missing = self.options.missing
-        parts = [
-            sheet.reader.column(
-                sheet.table.column(name), sheet.cells(name), sheet.row_numbers, missing
-            )
-            for sheet in self.sheets
-            if sheet.kept.any()
-        ]
-        return np.concatenate(parts)
+        return np.concatenate([sheet.numbers(name, missing) for sheet in self.sheets if len(sheet)])
 
     def check_numbers(self) -> None:
         for sheet in self.sheets:
@@ -168,24 +185,29 @@ class Sheets:
             _LOGGER.warning(
                 "Left out %d row%s %s. The first is %s.", count, "s" * (count > 1), reason, first
             )
-        ends = np.cumsum([sheet.kept.sum() for sheet in self.sheets])
+        ends = np.cumsum(list(map(len, self.sheets)))
         for sheet, part in zip(self.sheets, np.split(unwanted, ends[:-1]), strict=True):
-            sheet.kept[sheet.kept] = ~part
+            sheet.leave_out(part)
 
-    def owners(self, strict: bool = True) -> list[str] | None:
+    def coded_owners(self, strict: bool = True) -> Coded | None:
         """Each row's client: by the client column, or else by its file if there are several."""
-        name = self.options.client_column
+        name, missing = self.options.client_column, self.options.missing
         if name and self.has(name):
-            cells = self.cells(name)
-            ids = {
-                cell: unicodedata.normalize("NFC", cell.strip()) for cell in dict.fromkeys(cells)
-            }
-            for cell, text in ids.items():
-                is_error = text.startswith("#") and value_key(text) in self.options.missing
-                if strict and (not text or is_error):
-                    raise self.error(cells.index(cell), name, "the value is missing")
-            return [ids[cell] for cell in cells]
+            ids = self.coded(name).map(lambda cell: unicodedata.normalize("NFC", cell.strip()))
+            for text in ids.values if strict else ():
+                if not text or (text.startswith("#") and value_key(text) in missing):
+                    raise self.error(ids.first_row(text), name, "the value is missing")
+            return ids
         paths = [sheet.table.path for sheet in self.sheets]
         if len({path.stem for path in paths}) < len(paths):
             raise FedAvgError(f"Files in {paths[0].parent} differ only in extension. Keep one.")
-        return [sheet.table.path.stem for sheet, _ in self.places()] if paths[1:] else None
+        files = [
+            Coded([sheet.table.path.stem], np.zeros(len(sheet), int))
+            for sheet in self.sheets
+            if len(sheet)
+        ]
+        return Coded.joined(files) if paths[1:] else None
+
+    def owners(self, strict: bool = True) -> list[str] | None:
+        ids = self.coded_owners(strict)
+        return ids.each().tolist() if ids else None

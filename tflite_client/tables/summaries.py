@@ -48,6 +48,16 @@ def moments(values: np.ndarray, least: int = 1) -> list[dict[str, Any]]:
     ]
 
 
+def _moments_in_row_order(values: np.ndarray, least: int) -> dict[str, Any]:
+    """The bits that `moments` gives one of several columns, without a copy of them all."""
+    known = values[~np.isnan(values)]
+    if len(known) < max(least, 1):
+        return {}
+    mean = np.cumsum(known)[-1] / len(known)
+    variance = np.cumsum(np.square(known - mean))[-1] / len(known)
+    return {"count": len(known), "mean": float(mean), "variance": float(variance)}
+
+
 def _common(values: Any, least: int) -> list[str]:
     return sorted(
         key for key, count in collections.Counter(values).items() if key and count >= least
@@ -81,12 +91,12 @@ class Parsed:
             name: {"name": name, "kind": kind} for name, kind in self.kinds.items()
         }
         numeric = [name for name, values in self.values.items() if values.dtype != object]
-        if numeric:
-            matrix = np.stack([self.values[name] for name in numeric], 1)[chosen]
-            for name, own in zip(numeric, moments(matrix, least), strict=True):
-                found[name] |= own
         for name, values in self.values.items():
             values, kind = values[chosen], self.kinds[name]
+            if numeric == [name]:
+                found[name] |= moments(values[:, None], least)[0]
+            elif name in numeric:
+                found[name] |= _moments_in_row_order(values, least)
             if kind == "date":
                 has_time = bool((values % 1 > 0).any())
                 found[name] |= {"has_time": has_time, "date_order": self.rows.date_orders.get(name)}

@@ -1,0 +1,22 @@
+"""Libraries that round 1 does not need are loaded later, and then work."""
+
+import sys
+
+from support import run
+
+PROGRAM = """
+import sys, tff_fedavg.training.loop
+print([m for m in ("matplotlib", "scipy.stats", "scipy.signal", "sklearn") if m in sys.modules])
+import dp_accounting, keras, numpy as np, sklearn.base
+from keras.wrappers import SKLearnClassifier
+assert issubclass(SKLearnClassifier, sklearn.base.BaseEstimator)
+assert "SKLearnRegressor" in dir(sys.modules["tensorflow"].keras.wrappers)
+keras.visualization.plot_image_gallery(np.zeros((1, 4, 4, 3)), path="gallery.png")
+print(round(dp_accounting.get_epsilon_gaussian(1.0, 1e-5), 3))
+"""
+
+
+def test_they_load_on_first_use(tmp_path):
+    result = run(sys.executable, "-c", PROGRAM, cwd=tmp_path)
+    assert result.stdout == "[]\n4.377\n", result.stderr
+    assert (tmp_path / "gallery.png").exists()

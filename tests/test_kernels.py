@@ -1,0 +1,104 @@
+"""The CPU's faster forms compute what Keras does."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from support import flat, train
+
+import tff_fedavg as fedavg
+from tff_fedavg.core.graphs import GraphFunction, all_nodes
+from tff_fedavg.kernels import fourier
+from tff_fedavg.kernels.geometry import Geometry
+from tff_fedavg.models.loading import seeded
+from tff_fedavg.runtimes import sessions
+
+pytestmark = pytest.mark.also_on_2_14
+layers = tf.keras.layers
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "padding", "rows"),
+    [
+        ((14, 14), (5, 5), "SAME", 4),
+        ((9, 12), (6, 5), "SAME", 10**6),
+        ((13, 10), (5, 7), "VALID", 10**6),
+        ((3, 4), (7, 6), "SAME", 1),
+    ],
+)
+def test_a_fourier_convolution_and_its_gradients_are_the_direct_ones(
+    image, taps, padding, rows, monkeypatch
+):
+    monkeypatch.setattr(fourier, "_CACHED_FLOATS", 2**13)
+    r = np.random.default_rng(0)
+    x, kernel = r.normal(size=(7, *image, 3)), r.normal(size=(*taps, 3, 4))
+    x[0], x[1, 2:] = 0, 0
+
+    def both(x, kernel):
+        direct = tf.nn.conv2d(x, kernel, 1, padding)
+        for y in (direct, fourier.convolve(x, kernel, Geometry.of(direct.op), rows)):
+            yield from (y, *tf.gradients(y, [x, kernel], tf.cos(direct)))
+
+    specs = [tf.TensorSpec([None, *image, 3]), tf.TensorSpec(kernel.shape)]
+    found = sessions.GraphRunner(GraphFunction.trace(both, specs))(*map(np.float32, (x, kernel)))
+    for expected, ours in zip(found[:3], found[3:], strict=True):
+        assert_allclose(ours, expected, atol=2e-6 * abs(expected).max())
+    assert_allclose(found[3] == 0, found[0] == 0)
+
+
+def plain(inputs):
+    x = layers.MaxPool2D(2)(layers.Conv2D(32, 3, padding="same", activation="relu")(inputs))
+    x = layers.MaxPool2D(3, 2, "same")(layers.Conv2D(32, 5, padding="same", activation="relu")(x))
+    return layers.Dense(1024, "relu")(layers.Flatten()(x))
+
+
+def tangled(inputs):
+    """Layers used twice, a skip past a pool, a penalty, a frozen layer, and kinds left alone."""
+    first = layers.Conv2D(32, 5, 2, "same", activation="relu", use_bias=False)(inputs)
+    twice = layers.Conv2D(32, 5, padding="same", activation="relu")
+    x = twice(twice(first))
+    x = layers.MaxPool2D(2)(x) + layers.AveragePooling2D(2)(x)
+    x = layers.Dense(720, "tanh", trainable=False)(layers.Flatten()(x))
+    wide = layers.Dense(720, "tanh")
+    return layers.Dense(720, kernel_regularizer=tf.keras.regularizers.L2(0.1))(wide(wide(x)))
+
+
+def only_dense(inputs):
+    return layers.Dense(2048, "relu")(layers.Flatten()(inputs))
+
+
+@pytest.mark.parametrize(
+    ("body", "count", "replaced"),
+    [(plain, 6, 3), (plain, 90, 3), (tangled, 6, 2), (only_dense, 6, 1)],
+)
+def test_two_steps_are_those_of_keras(body, count, replaced, tmp_path, monkeypatch):
+    r = np.random.default_rng(0)
+    x, y = np.zeros((count, 16, 16, 1), np.float32), np.arange(count) % 3
+    x[:, :3, :5] = r.random((count, 3, 5, 1))  # The rest is blank, where ReLUs meet exactly 0.
+
+    def build(*_):
+        inputs = layers.Input(x.shape[1:])
+        return tf.keras.Model(inputs, layers.Dense(3)(body(inputs)))
+
+    with seeded(0):
+        model = build()
+    start = flat(model.get_weights())
+    for _ in range(2):
+        with tf.GradientTape() as tape:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(x))
+            loss = tf.reduce_mean(losses) + sum(model.losses)
+        for weight, slope in zip(w := model.trainable_weights, tape.gradient(loss, w), strict=True):
+            weight.assign_sub(0.1 * slope)
+
+    nodes, rewrite = [], sessions.with_updates_in_place
+    monkeypatch.setattr(
+        sessions, "with_updates_in_place", lambda graph: nodes.extend(all_nodes(rewrite(graph)))
+    )
+    data = fedavg.from_arrays(x, y, np.zeros(count, int))
+    settings = {"rounds": 1, "local_epochs": 2, "batch_size": 100, "learning_rate": 0.1}
+    change = flat(train(data, build, tmp_path, **settings).model.get_weights()) - start
+    expected = flat(model.get_weights()) - start
+    assert_allclose(change, expected, atol=1e-4 * abs(expected).max())
+    signs = ("Sign", "_MklNativeFusedMatMul")
+    pools_first = any(n.op == "BiasAdd" and "max_pooling" in n.name for n in nodes)
+    assert sum(any(n.op == sign for n in nodes) for sign in signs) + pools_first == replaced

@@ -25,6 +25,7 @@ def define_flags(values: flags.FlagValues) -> None:
     rates = "Default: --learning_rate, and one step of 10^(1/3) to either side."
     flags.DEFINE_list("learning_rates", None, rates, values)
     flags.DEFINE_boolean("widen", True, "Add rates while the best lies on the grid's edge.", values)
+    flags.DEFINE_boolean("drop", True, "Stop trials that fall hopelessly behind.", values)
     for name, (single, _) in _LISTS.items():
         flags.DEFINE_list(name, None, f"Values of --{single}, separated by commas.", values)
     train_main.define_flags(values)
@@ -49,5 +50,6 @@ def main(values: flags.FlagValues) -> None:
     from tff_fedavg.analysis import sweeps
 
     logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
-    rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, widen=values.widen)
+    options = {"widen": values.widen, "drop": values.drop}
+    rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, **options)
     say(f"\n{sweeps.markdown(rows)}\nThe table is {Path(values.output_dir, 'table.csv')}")

@@ -1,5 +1,6 @@
 """The `ray` runtime, on a real cluster of two nodes on loopback."""
 
+import contextlib
 import ipaddress
 import socket
 
@@ -53,7 +54,7 @@ def test_two_nodes_match_local_and_a_killed_worker_changes_no_bit(
     assert_allclose(weights(remote), weights(local), atol=1e-6)
 
     # The workers are frozen before round 3, so they die with that round's tasks in hand.
-    next_finished, frozen, nodes = ray_runtime.RayRuntime._next_finished, [], set()
+    get, frozen, nodes = ray_runtime.ray.get, [], set()
 
     def workers():
         return [p for p in descendants() if "FedAvgWorker" in " ".join(p.cmdline())]
@@ -67,12 +68,13 @@ def test_two_nodes_match_local_and_a_killed_worker_changes_no_bit(
             for worker in frozen:
                 worker.suspend()
 
-    def kill_then_wait(runtime):
-        while frozen:
-            frozen.pop().kill()
-        return next_finished(runtime)
+    def kill_then_wait(task):
+        with contextlib.suppress(IndexError):
+            while True:
+                frozen.pop().kill()
+        return get(task)
 
-    monkeypatch.setattr(ray_runtime.RayRuntime, "_next_finished", kill_then_wait)
+    monkeypatch.setattr(ray_runtime.ray, "get", kill_then_wait)
     config = fedavg.TrainConfig(
         client_fraction=1, **{k: v for k, v in settings.items() if k != "aggregator"}
     )

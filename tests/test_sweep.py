@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
+import threading
 
 import numpy as np
 import oracle
 import pytest
-from support import assert_refused, blobs, cli, csv_rows, small_mlp
+from support import assert_refused, blobs, cli, csv_rows, saved_weights, small_mlp
 
 import tff_fedavg as fedavg
 from tff_fedavg.analysis import comparison, rate_search
@@ -56,9 +57,9 @@ def scripted(accuracy):
     return write_curve
 
 
-def outcomes(accuracy, rates, folder):
+def outcomes(accuracy, rates, folder, **options):
     config = fedavg.TrainConfig(rounds=999, target_accuracy=0.9)
-    trials = rate_search.search(scripted(accuracy), config, rates, folder)
+    trials = rate_search.search(scripted(accuracy), config, rates, folder, **options)
     return [(trial.learning_rate, len(trial.bytes_up), trial.diverged) for trial in trials]
 
 
@@ -76,12 +77,64 @@ def test_a_rate_that_leads_and_then_stalls_does_not_run_to_the_limit(tmp_path):
     assert found == [(2, 90, False), (4, 128, False), (8, 90, False), (1, 90, False)]
 
 
+def test_collapsed_and_slow_rates_are_dropped_but_a_late_winner_is_not(tmp_path):
+    def accuracy(rate, number):
+        leader = 0.95 - 1 / (number + 1) ** 0.5  # At the target after 399 rounds.
+        return {1: leader - 0.1, 2: leader, 4: 0.1, 8: number / 300}[rate]
+
+    found = outcomes(accuracy, [1, 2, 4], tmp_path, drop=True, widen=False)
+    assert (found[0][0], found[0][1]) == (2, pytest.approx(399, abs=1))
+    assert all(100 <= rounds <= 160 for _, rounds, _ in found[1:])
+    (late := tmp_path / "late").mkdir()
+    assert outcomes(accuracy, [1, 2, 4, 8], late, drop=True, widen=False)[0] == (8, 270, False)
+
+
+def trials_and_lone_runs(folder, **settings):
+    """Trials share a compiled round, but each has its own rate, server state and client states."""
+    data, rates = fedavg.from_arrays(**blobs()), [0.003, 0.03]
+    settings |= {"algorithm": "scaffold", "server_optimizer": "fedadam", "rounds": 34}
+    config = fedavg.TrainConfig(
+        client_fraction=0.6, learning_rate_decay=0.99, metric="loss", target=1e-9, **settings
+    )
+    fedavg.sweep(data, small_mlp, [config], rates, folder / "sweep", widen=False, drop=False)
+    for rate in rates:
+        alone = dataclasses.replace(config, learning_rate=rate, runtime="local")
+        fedavg.train(data, small_mlp, alone, folder / str(rate))
+        (trial,) = folder.glob(f"sweep/*/rate={rate}")
+        yield saved_weights(trial), saved_weights(folder / str(rate))
+
+
+def test_a_trial_has_the_bits_of_a_lone_run(tmp_path):
+    for ours, alone in trials_and_lone_runs(tmp_path):
+        assert ours.tobytes() == alone.tobytes()
+
+
+@pytest.mark.slow
+def test_trials_run_side_by_side_on_one_set_of_ray_workers(tmp_path, monkeypatch):
+    from tff_fedavg.runtimes.ray_runtime import _Workers
+
+    train, meeting, pools = _Workers.train, threading.Barrier(2, timeout=90), set()
+
+    def meet_in_round_3(workers, number, *task):
+        pools.add(workers)
+        if number == 3:
+            meeting.wait()
+        return train(workers, number, *task)
+
+    monkeypatch.setattr(_Workers, "train", meet_in_round_3)
+    for ours, alone in trials_and_lone_runs(tmp_path, runtime="ray"):
+        np.testing.assert_allclose(ours, alone, atol=1e-4)
+    assert len(pools) == 1
+
+
 def test_private_trials_share_the_noise_of_the_whole_run(tmp_path):
     data = fedavg.from_arrays(**blobs())
     config = fedavg.TrainConfig(
         client_fraction=1.0, rounds=40, target_accuracy=1.0, dp_target_epsilon=50.0, dp_clip=1.0
     )
-    fedavg.sweep(data, lambda *_: small_mlp(), [config], [0.01, 0.02], tmp_path, widen=False)
+    fedavg.sweep(
+        data, lambda *_: small_mlp(), [config], [0.01, 0.02], tmp_path, widen=False, drop=False
+    )
     spent = [json.loads(path.read_text())["epsilon"] for path in tmp_path.glob("*/*/summary.json")]
     assert spent == pytest.approx([50, 50], rel=0.01)
     longer = dataclasses.replace(config, rounds=41, dp_target_epsilon=55.0)

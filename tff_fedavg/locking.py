@@ -13,7 +13,7 @@ from tflite_client.files import writing
 @contextlib.contextmanager
 def exclusive(path: Path) -> Iterator[None]:
     """Makes a folder and locks it. The kernel frees the lock if the process dies."""
-    lock = filelock.FileLock(path / ".lock", timeout=0)
+    lock = filelock.FileLock(path / ".lock", timeout=0, thread_local=False)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         try:

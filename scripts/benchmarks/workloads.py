@@ -73,4 +73,6 @@ def write(setting: Setting, data_dir: Path, folder: Path) -> Written:
     cohorts = [sample_cohort(config, sizes, n + 1).reporting for n in range(setting.rounds)]
     details = {"classes": classes, "cohorts": cohorts, "starts": [0, *np.cumsum(sizes).tolist()]}
     cost = flops_per_example(setting.model, classes)
-    return Written(folder, setting._asdict() | details, [sizes[c].sum() * cost for c in cohorts])
+    return Written(
+        folder, setting._asdict() | details, [float(sizes[c].sum()) * cost for c in cohorts]
+    )

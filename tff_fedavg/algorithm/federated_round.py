@@ -18,6 +18,9 @@ from tff_fedavg.optimizers import server
 from tff_fedavg.optimizers.optimizer import Optimizer
 from tff_fedavg.tff_import import tff
 
+RATE = "first_learning_rate"
+"""The one constant in which the rounds of two rates differ."""
+
 
 class FederatedRound(NamedTuple):
     next: Any
@@ -75,7 +78,8 @@ def build_round(
     @tff.tensorflow.computation
     def prepare(state: Any) -> Any:
         decay = np.float64(config.learning_rate_decay) ** tf.cast(state["rounds_done"], tf.float64)
-        rate = tf.cast(config.learning_rate * decay, tf.float32)
+        first_rate = tf.constant(config.learning_rate, tf.float64, name=RATE)
+        rate = tf.cast(first_rate * decay, tf.float32)
         return state["weights"], rate, *state["broadcast"]
 
     @tff.tensorflow.computation

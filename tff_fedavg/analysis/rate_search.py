@@ -1,11 +1,13 @@
 """Finds the best learning rate for one setting of C, E, B and the seed."""
 
 import dataclasses
+import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tff_fedavg.analysis import hopeless
 from tff_fedavg.analysis.rounds_to_target import Curve, interpolated_rounds
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.goals import Goal, format_value
@@ -18,6 +20,7 @@ _FIRST_STAGE = 32
 _LOGGER = logging.getLogger(__name__)
 
 Train = Callable[[TrainConfig, Path], object]
+Map = Callable[[Callable[[float], None], Sequence[float]], Iterable[None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Trial:
     """For each round that ran."""
     diverged: bool
     goal: Goal = Goal()
+    dropped: bool = False
+    """Whether it was stopped before the others, as hopeless."""
 
     @property
     def best(self) -> float | None:
@@ -78,48 +83,71 @@ def _run_trial(train: Train, config: TrainConfig, folder: Path) -> Trial:
 class _Race:
     """The trials of one setting. None is advanced past a round that has reached the target."""
 
-    def __init__(self, train: Train, config: TrainConfig, folder: Path) -> None:
-        self._train, self._config, self._folder = train, config, folder
+    def __init__(self, train: Train, config: TrainConfig, folder: Path, drop: bool) -> None:
+        self._train, self._config, self._folder, self._drop = train, config, folder, drop
         self._target = config.goal(()).target or 0.0
         self._trials: dict[float, Trial] = {}
 
     def standings(self) -> list[Trial]:
-        return sorted(self._trials.values(), key=lambda trial: trial.rank(self._target))
+        return sorted(self._trials.copy().values(), key=lambda trial: trial.rank(self._target))
+
+    def _evaluated(self, rounds: float) -> int:
+        every = self._config.eval_every
+        return min(self._config.rounds, math.ceil(rounds / every) * every)
+
+    def _next_stop(self, rate: float, rounds: float) -> int | None:
+        trials, known = self.standings(), self._trials.get(rate)
+        limit = self._evaluated(min([rounds, *(one.rank(self._target)[0] for one in trials)]))
+        done, dropped = len(known.bytes_up) if known else 0, False
+        if known:
+            is_over = known.diverged or done >= limit
+            if self._drop and not is_over:
+                others = [one.curve for one in trials if one is not known]
+                dropped = hopeless.is_hopeless(known.curve, others, known.goal, limit)
+            self._trials[rate] = dataclasses.replace(known, dropped=dropped)
+            if is_over or dropped:
+                return None
+        verdict = max(hopeless.FIRST_VERDICT, hopeless.LEAST_SHARE * limit, 1.25 * done)
+        return min(limit, self._evaluated(verdict)) if self._drop else limit
 
     def advance(self, rate: float, rounds: float) -> None:
-        config, known = self._config, self._trials.get(rate)
-        fewest = min([rounds, *(trial.rank(self._target)[0] for trial in self._trials.values())])
-        limit = min(config.rounds, math.ceil(fewest / config.eval_every) * config.eval_every)
-        if known and (known.diverged or len(known.bytes_up) >= limit):
-            return
-        settings = dataclasses.replace(config, learning_rate=rate, rounds=limit)
-        trial = _run_trial(self._train, settings, self._folder / f"rate={rate!r}")
-        self._trials[rate] = trial
-        _LOGGER.info(
-            "%s, rate %g: %s after %d rounds.",
-            self._folder.name,
-            rate,
-            "diverged"
-            if trial.diverged
-            else f"at best {format_value(trial.goal.metric, trial.best)}",
-            len(trial.bytes_up),
-        )
+        before = self._trials.get(rate)
+        while stop := self._next_stop(rate, rounds):
+            settings = dataclasses.replace(self._config, learning_rate=rate, rounds=stop)
+            trial = _run_trial(self._train, settings, self._folder / f"rate={rate!r}")
+            self._trials[rate] = trial
+            if len(trial.bytes_up) < stop:  # At the target, diverged, or out of privacy budget.
+                break
+        trial = self._trials[rate]
+        if not before or (before.bytes_up, before.diverged) != (trial.bytes_up, trial.diverged):
+            best = f"at best {format_value(trial.goal.metric, trial.best)}"
+            _LOGGER.info(
+                "%s, rate %g: %s after %d rounds%s.",
+                *(self._folder.name, rate, "diverged" if trial.diverged else best),
+                *(len(trial.bytes_up), ", and too far behind to go on" * trial.dropped),
+            )
 
 
 def search(
-    train: Train, config: TrainConfig, rates: Sequence[float], folder: Path, widen: bool = True
+    train: Train,
+    config: TrainConfig,
+    rates: Sequence[float],
+    folder: Path,
+    widen: bool = True,
+    *,
+    drop: bool = False,
+    each: Map = map,
 ) -> list[Trial]:
     """Returns the trials, best first. `train` runs or resumes one of them.
 
     All rates advance in stages of doubling length, the leader first, so that a poor rate cannot
-    run to the limit before a good one has been tried.
+    run to the limit before a good one has been tried. `each` may advance several at once.
     """
-    race, grid = _Race(train, config, folder), sorted(set(rates))
+    race, grid = _Race(train, config, folder, drop), sorted(set(rates))
     order = sorted(grid, key=lambda rate: (abs(2 * grid.index(rate) - len(grid) + 1), -rate))
     stage = _FIRST_STAGE if len(grid) > 1 else config.rounds
     while True:
-        for rate in order:
-            race.advance(rate, stage)
+        list(each(functools.partial(race.advance, rounds=stage), order))
         if stage >= config.rounds:
             break
         order, stage = [trial.learning_rate for trial in race.standings()], 2 * stage

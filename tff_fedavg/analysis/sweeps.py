@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -10,12 +11,12 @@ from typing import Any
 
 from tff_fedavg.analysis import rate_search
 from tff_fedavg.analysis.rounds_to_target import interpolated_rounds
+from tff_fedavg.analysis.trials import OpenTrials
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.goals import format_value
 from tff_fedavg.data.population import FederatedData
 from tff_fedavg.models.loading import ModelSource
 from tff_fedavg.training import privacy, run_config, run_folder, sampling
-from tff_fedavg.training.loop import train
 from tff_fedavg.training.run import without_diagnoses
 from tflite_client.errors import FedAvgError
 from tflite_client.files import atomic_path, write_json
@@ -83,6 +84,7 @@ def summarise(config: TrainConfig, trials: list[rate_search.Trial], mean_size: f
                 "best_accuracy": one.best_accuracy,
                 "best": one.best,
                 "diverged": one.diverged,
+                **({"dropped": True} if one.dropped else {}),
             }
             for one in sorted(trials, key=lambda one: one.learning_rate)
         ],
@@ -181,20 +183,19 @@ def run_trials(
     learning_rates: Sequence[float],
     folder: Path,
     widen: bool,
+    drop: bool = False,
 ) -> list[rate_search.Trial]:
     """One setting's trials, best first."""
     rate_search.check_rates(learning_rates)
     # Every trial gets the noise for all of --rounds, however soon it is stopped.
     cohort = sampling.cohort_size(config.client_fraction, len(data.train))
     config = _with_earlier_noise(config, folder / _name(config))
-    with without_diagnoses():
-        return rate_search.search(
-            lambda trial, path: train(data, model, trial, path),
-            privacy.with_noise_for_target(config, cohort / len(data.train), cohort),
-            learning_rates,
-            folder / _name(config),
-            widen,
-        )
+    config = privacy.with_noise_for_target(config, cohort / len(data.train), cohort)
+    with without_diagnoses(), OpenTrials(data, model, config, len(learning_rates)) as runs:
+        search = functools.partial(rate_search.search, drop=drop, each=runs.each)
+        trials = search(runs.advance, config, learning_rates, folder / _name(config), widen)
+        runs.finish()
+    return trials
 
 
 def require_new_models(model: ModelSource, folder: Path) -> None:
@@ -213,10 +214,12 @@ def sweep(
     output_dir: str | os.PathLike[str],
     *,
     widen: bool = True,
+    drop: bool = True,
 ) -> list[SweepRow]:
     """Searches the rates for each of `settings`, which differ in C, E, B or the seed.
 
-    Each trial is a run folder under `output_dir`, so calling this again resumes it.
+    Each trial is a run folder under `output_dir`, so calling this again resumes it. `drop`
+    stops hopeless trials early.
     """
     folder = Path(output_dir)
     rows: list[SweepRow] = []
@@ -227,7 +230,7 @@ def sweep(
     require_new_models(model, folder)
     with run_folder.exclusive(folder):
         for config in settings:
-            trials = run_trials(data, model, config, learning_rates, folder, widen)
+            trials = run_trials(data, model, config, learning_rates, folder, widen, drop)
             row = summarise(config, trials, float(data.train.sizes.mean()))
             rows = _with_speed_ups([*rows, row])
             _save(folder, rows, config, len(settings))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Iterable
 
 import numpy as np
@@ -26,6 +27,17 @@ class CompiledRound:
     """Gives the end of the server's state where that is noise, which no checkpoint may hold."""
 
 
+_IN_USE: weakref.WeakValueDictionary[tuple[int, int], GraphRunner] = weakref.WeakValueDictionary()
+
+
+def _loaded(piece: GraphFunction, threads: int) -> GraphRunner:
+    """Runs that have a piece in common load it once, unless it has variables."""
+    if piece.initializer:
+        return GraphRunner(piece, threads)
+    key = id(piece), threads  # A runner holds its piece, so the id stays its own.
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, GraphRunner(piece, threads))
+
+
 class Pieces:
     """Runs a compiled round's pieces. Each is loaded on first use."""
 
@@ -35,7 +47,7 @@ class Pieces:
         self._secret: Arrays = []
         self._secret_after = -1
         self._runner = functools.cache(
-            lambda name: GraphRunner(
+            lambda name: _loaded(
                 getattr(compiled, name), work_threads if name in self._client_pieces else 1
             )
         )

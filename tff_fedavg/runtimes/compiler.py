@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.algorithm.federated_round import FederatedRound
+from tff_fedavg.algorithm.federated_round import RATE, FederatedRound
 from tff_fedavg.core.graphs import GraphFunction, all_nodes
 from tff_fedavg.runtimes import secret_noise
 from tff_fedavg.runtimes.compiled import CompiledRound
@@ -57,6 +57,16 @@ def compile_round(federated_round: FederatedRound) -> CompiledRound:
     if federated_round.is_secret:
         pieces["start_secret"] = _starter(federated_round)
     return CompiledRound(**pieces)
+
+
+def with_rate(compiled: CompiledRound, rate: float) -> CompiledRound:
+    """The round as it would be compiled for another learning rate."""
+    graph_def = compiled.prepare.graph_def()
+    constants = (node for node in all_nodes(graph_def) if node.op == "Const")
+    (constant,) = (node for node in constants if node.name.rpartition("/")[2] == RATE)
+    constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(rate, tf.float64))
+    prepare = dataclasses.replace(compiled.prepare, serialized=graph_def.SerializeToString())
+    return dataclasses.replace(compiled, prepare=prepare)
 
 
 def _starter(federated_round: FederatedRound) -> GraphFunction:

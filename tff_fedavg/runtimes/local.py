@@ -1,5 +1,6 @@
 """The `local` runtime on the CPU: a client per core, and updates added up as they come."""
 
+import itertools
 from collections.abc import Sequence
 
 from tff_fedavg.runtimes.compiled import CompiledRound, Pieces
@@ -7,6 +8,8 @@ from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.interface import Arrays, RoundSums
 from tff_fedavg.runtimes.kept import KeptStates
 from tff_fedavg.runtimes.threads import OrderedPool
+
+_GROUP_BYTES = 2**20
 
 
 class LocalRuntime:
@@ -21,7 +24,7 @@ class LocalRuntime:
         self.description = f"the CPU ({cores} core{'s' * (cores > 1)})"
         self._feed, self._kept = feed, kept or KeptStates()
         # Where there are more cores than clients, each client gets several.
-        workers = min(cores, cohort_size)
+        self._workers = workers = min(cores, cohort_size)
         self._pieces = Pieces(compiled, work_threads=cores // workers)
         self._pieces.load("work")
         self._pool = OrderedPool(workers)
@@ -39,7 +42,12 @@ class LocalRuntime:
             self._kept.after(round_number, client, kept)
             return update
 
-        return self._pieces.finish(state, self._pieces.accumulate(self._pool.map(work, cohort)))
+        # Handing a small client to a thread takes as long as training it, so they go in groups.
+        size = min(len(cohort) // (8 * self._workers), _GROUP_BYTES // message[0].nbytes) or 1
+        groups = (cohort[first : first + size] for first in range(0, len(cohort), size))
+        updates = self._pool.map(lambda group: list(map(work, group)), groups)
+        total = self._pieces.accumulate(itertools.chain.from_iterable(updates))
+        return self._pieces.finish(state, total)
 
     def close(self) -> None:
         self._pool.close()

@@ -39,14 +39,14 @@ class GraphRunner:
         if not fuse:
             config.graph_options.rewrite_options.remapping = REWRITER_OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._initializer = function.initializer
-        self._feeds = function.inputs
-        self._call = session_callable(self._session, self._feeds, [one.name for one in outputs])
+        self._function = function
+        self._call = session_callable(self._session, function.inputs, [t.name for t in outputs])
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         try:
-            if self._initializer:
-                self._session.run(self._initializer, dict(zip(self._feeds, inputs, strict=True)))
+            if initializer := self._function.initializer:
+                feeds = dict(zip(self._function.inputs, inputs, strict=True))
+                self._session.run(initializer, feeds)
             return self._call(*map(np.asarray, inputs))
         except tf.errors.ResourceExhaustedError as error:
             raise FedAvgError("Out of memory. Lower --batch_size or --workers.") from error

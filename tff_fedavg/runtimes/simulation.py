@@ -10,7 +10,7 @@ import numpy as np
 from tff_fedavg.aggregation import encodings, uploads
 from tff_fedavg.aggregation.gathering import PlainFunction
 from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.algorithm.federated_round import build_round, reported_round
+from tff_fedavg.algorithm.federated_round import FederatedRound, build_round, reported_round
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.training import ExecutionSettings
 from tff_fedavg.data.population import Population
@@ -18,10 +18,12 @@ from tff_fedavg.kernels import rules
 from tff_fedavg.optimizers.optimizer import Optimizer
 from tff_fedavg.runtimes import compiler, gpu
 from tff_fedavg.runtimes.buffered import BufferedRuntime
+from tff_fedavg.runtimes.compiled import CompiledRound
 from tff_fedavg.runtimes.feed import CentralFeed, ClientFeed
 from tff_fedavg.runtimes.interface import Arrays, Runtime
 from tff_fedavg.runtimes.kept import KeptStates
 from tff_fedavg.runtimes.local import LocalRuntime
+from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.client_states import ClientStates
@@ -57,7 +59,9 @@ def for_the_cpu(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
     """`in_bounded_memory`, with the faster kernels."""
     update = in_bounded_memory(update, feed)
     rows = min(update.chunk_size or update.batch_size or math.inf, feed.population.sizes.max())
-    return dataclasses.replace(update, model=update.model.with_rules(rules.for_batches_of(rows)))
+    return dataclasses.replace(
+        update, model=update.model.with_rules(rules.for_batches_of(int(rows)))
+    )
 
 
 def choose_gpus(config: ExecutionSettings) -> list[gpu.Device]:
@@ -81,6 +85,7 @@ def start(
     update: ClientUpdate | None = None,
     optimizer: Optimizer | None = None,
     states: ClientStates | None = None,
+    shared: Shared | None = None,
 ) -> tuple[Runtime, Arrays]:
     """Returns a runtime, which the caller must close, and the server's state before round 1."""
     update = update or ClientUpdate(model, config.local_batch_size, config.proximal_mu)
@@ -105,24 +110,34 @@ def start(
         )
     if not gpus:
         update = for_the_cpu(update, feed)
-    if gpus or sizes or config.async_buffer:
-        federated_round = reported_round(
-            model, config, aggregator, upload, optimizer=optimizer, exchange=update.exchange
-        )
-    else:
-        work, specs = update.trace(feed.epochs), update.data_specs(feed.epochs)
-        federated_round = build_round(
-            model, config, work, specs, aggregator, upload, optimizer=optimizer
-        )
-    state = compiler.initial_state(federated_round, model.get_weights())
+    is_apart = bool(sizes or config.async_buffer)
+
+    def build() -> tuple[FederatedRound, Arrays]:
+        if gpus or is_apart:
+            federated_round = reported_round(
+                model, config, aggregator, upload, optimizer=optimizer, exchange=update.exchange
+            )
+        else:
+            work, specs = update.trace(feed.epochs), update.data_specs(feed.epochs)
+            federated_round = build_round(
+                model, config, work, specs, aggregator, upload, optimizer=optimizer
+            )
+        return federated_round, compiler.initial_state(federated_round, model.get_weights())
+
+    def build_and_compile() -> tuple[CompiledRound, Arrays]:
+        federated_round, state = build()
+        apart = update.trace(feed.epochs) if is_apart else None
+        compiled = compiler.compile_round(federated_round)
+        return dataclasses.replace(compiled, client_update=apart), state
+
     if config.runtime == "tff":
         from tff_fedavg.runtimes.reference import ReferenceRuntime
 
+        federated_round, state = build()
         return ReferenceRuntime(federated_round, feed), state
-    compiled, kept = compiler.compile_round(federated_round), None
+    compiled, state = shared.once("round", build_and_compile) if shared else build_and_compile()
+    compiled, kept = compiler.with_rate(compiled, config.learning_rate), None
     cores = config.workers or usable_cores()
-    if sizes or config.async_buffer:
-        compiled = dataclasses.replace(compiled, client_update=update.trace(feed.epochs))
     if config.async_buffer:
         return BufferedRuntime(compiled, feed, cores, config.async_buffer), state
     if sizes:
@@ -130,8 +145,8 @@ def start(
     if config.runtime == "ray":
         from tff_fedavg.runtimes.ray_runtime import RayRuntime
 
-        address = config.ray_address
-        return RayRuntime(compiled, feed, address, config.workers, cohort_size, kept), state
+        cluster = config.ray_address, config.workers
+        return RayRuntime(compiled, feed, *cluster, cohort_size, kept, shared), state
     if gpus:
         return gpu.GpuRuntime(compiled, update, feed, gpus, cohort_size), state
     return LocalRuntime(compiled, feed, cores, cohort_size, kept), state

@@ -6,8 +6,8 @@ import functools
 import logging
 import os
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from tff_fedavg.aggregation import encodings
 from tff_fedavg.algorithm.client_update import ClientUpdate
@@ -17,6 +17,7 @@ from tff_fedavg.config.parts import USUAL_MODEL
 from tff_fedavg.data.population import FederatedData, HeldOut
 from tff_fedavg.models.loading import ModelSource
 from tff_fedavg.runtimes import gpu, simulation
+from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.training import (
     checks,
@@ -60,7 +61,31 @@ def train(
         aggregator: In place of the mean: a weighted `tff.aggregators` factory, or a function of
             the updates and their weights.
     """
-    data, config = defaults.filled_in(data, config or TrainConfig())
+    with simulated(data, model, config or TrainConfig(), output_dir, aggregator) as opened:
+        while opened.run.goes_on():
+            metrics = opened.next_round()
+            if on_round:
+                on_round(metrics)
+        return opened.finish()
+
+
+class Simulation(NamedTuple):
+    run: Run
+    next_round: Callable[[], RoundMetrics]
+    finish: Callable[[], RunResult]
+
+
+@contextlib.contextmanager
+def simulated(
+    data: FederatedData,
+    model: ModelSource,
+    config: TrainConfig,
+    output_dir: str | os.PathLike[str] | None,
+    aggregator: Any = None,
+    shared: Shared | None = None,
+) -> Iterator[Simulation]:
+    """Opens a run, and holds its folder. The arguments are those of `train`."""
+    data, config = defaults.filled_in(data, config)
     if callable(aggregator) and config.aggregator == "mean":  # So that its code is recorded.
         config, aggregator = dataclasses.replace(config, aggregator=aggregator), None
     checks.check_labels(data, model)
@@ -90,8 +115,13 @@ def train(
         update = recipe.client_update(pure_model)
         aggregator = recipe.aggregator(cohort, pure_model.layout.size, aggregator)
         states = stack.enter_context(holding(opened, update))
-        if evaluator := evaluator_for(update, data, config, states, bool(gpus)):
-            stack.callback(evaluator.close)
+        if shared:  # A resumed run may be on another Keras, or keep other noise.
+            kind = repr((record["model"], config.dp_noise_multiplier))
+            shared = shared.once(kind, functools.partial(Shared, shared.runs))
+        own = stack.enter_context(Shared())
+        evaluator = (shared if shared and not config.is_personal else own).once(
+            "evaluator", lambda: evaluator_for(update, data, config, states, bool(gpus))
+        )
         with recipe.errors_as_messages():
             runtime, initial_state = simulation.start(
                 pure_model,
@@ -103,6 +133,7 @@ def train(
                 update=update,
                 optimizer=recipe.server_optimizer(),
                 states=states,
+                shared=shared,
             )
         stack.callback(runtime.close)
         run = Run(
@@ -135,20 +166,23 @@ def train(
             _LOGGER.info(
                 "Updates are quantised as for %s. No cryptography runs.", config.hiding_flag
             )
+
+        def next_round() -> RoundMetrics:
+            grid = encodings.grid(config, cohort, size, run.state)
+            traffic = encodings.traffic(config, size, update.exchange.sizes, ranges, grid)
+            metrics = _run_round(run, schedule, cohort, traffic)
+            return with_weights(metrics, pure_model.layout, run.state)
+
+        def finish() -> RunResult:
+            sizes = dict(zip(data.train.client_ids, data.train.sizes.tolist(), strict=True))
+            return run.finish(pure_model, sizes)
+
         try:
-            while run.goes_on():
-                grid = encodings.grid(config, cohort, size, run.state)
-                traffic = encodings.traffic(config, size, update.exchange.sizes, ranges, grid)
-                metrics = _run_round(run, schedule, cohort, traffic)
-                if on_round:
-                    on_round(with_weights(metrics, pure_model.layout, run.state))
+            yield Simulation(run, next_round, finish)
         except BaseException:
             with contextlib.suppress(FedAvgError):  # The first error is the one to report.
                 run.folder.save()
             raise
-        return run.finish(
-            pure_model, dict(zip(data.train.client_ids, data.train.sizes.tolist(), strict=True))
-        )
 
 
 def evaluator_for(

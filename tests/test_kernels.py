@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from support import flat, train
+from support import flat, small_mlp, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.core.graphs import GraphFunction, all_nodes
@@ -102,3 +102,19 @@ def test_two_steps_are_those_of_keras(body, count, replaced, tmp_path, monkeypat
     signs = ("Sign", "_MklNativeFusedMatMul")
     pools_first = any(n.op == "BiasAdd" and "max_pooling" in n.name for n in nodes)
     assert sum(any(n.op == sign for n in nodes) for sign in signs) + pools_first == replaced
+
+
+def test_bytes_train_as_their_floats_do_and_unequal_clients_add_up_in_one_order(tmp_path):
+    r = np.random.default_rng(0)
+    owners = np.repeat(np.arange(70), r.integers(1, 30, 70))
+    x, y = r.integers(0, 256, (len(owners), 5), np.uint8), owners % 3
+    one, three, floats = (
+        flat(
+            train(
+                fedavg.from_arrays(a, y, owners), small_mlp, tmp_path / str(n), rounds=2, workers=n
+            ).model.get_weights()
+        )
+        for n, a in ((1, x), (3, x), (2, x / 255))
+    )
+    assert one.tobytes() == three.tobytes()
+    assert_allclose(one, floats, atol=1e-6)

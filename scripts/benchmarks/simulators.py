@@ -3,31 +3,33 @@
 import argparse
 import os
 import statistics
+import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
 
+from tff_fedavg.core.graphs import GraphFunction  # First, so that TensorFlow loads with oneDNN.
+from tff_fedavg.runtimes.sessions import GraphRunner
+
+# isort: split
 import numpy as np
+import tensorflow as tf
 
 from . import workloads
-from .contenders import CONTENDERS, Contender, Timing
+from .contenders import CONTENDERS, CORES, Contender, Timing
 from .measuring import hardware
 from .tables import print_table
 
 HEADINGS = ("s a round", "× ours", "s to round 1", "peak MB", "of peak rate", "accuracy")
-CLOSE = 1.3
+CLOSE = 1.5
 """A peer within this factor of the fastest one is measured again in each further pass."""
 
 
 def matrix_product_rate() -> float:
-    """FLOP/s of the best of twenty float32 products of 2048×2048, on all cores."""
-    matrix, best = np.random.default_rng(0).random((2048, 2048), np.float32), float("inf")
-    other = matrix.copy()
-    for _ in range(20):
-        started = time.perf_counter()
-        matrix @ other
-        best = min(best, time.perf_counter() - started)
-    return 2 * 2048**3 / best
+    """FLOP/s of the best of twenty float32 products of 2048×2048, on all cores, with oneDNN."""
+    square = GraphFunction.trace(lambda matrix: [matrix @ matrix], [tf.TensorSpec([2048, 2048])])
+    run, matrix = GraphRunner(square, CORES), np.ones((2048, 2048), np.float32)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: run(matrix), number=1, repeat=20))
 
 
 def seconds_a_round(timings: list[Timing], flops: list[float]) -> float:
@@ -39,7 +41,14 @@ def seconds_a_round(timings: list[Timing], flops: list[float]) -> float:
 def race(
     contenders: dict[str, Contender], workload: workloads.Written, passes: int
 ) -> dict[str, list[Timing]]:
-    timings = {name: [one.measure(name, workload)] for name, one in contenders.items()}
+    timings = {}
+    for name, contender in contenders.items():
+        try:
+            timings[name] = [contender.measure(name, workload)]
+        except SystemExit as failure:
+            if name == "ours":
+                raise
+            print(f"{name} is left out. {failure}", file=sys.stderr)
     first = {name: seconds_a_round(own, workload.flops) for name, own in timings.items()}
     fastest = min((seconds for name, seconds in first.items() if name != "ours"), default=0)
     close = [name for name in timings if name == "ours" or first[name] < CLOSE * fastest]

@@ -23,6 +23,9 @@ Tensors = list[tf.Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class ClientUpdate(ClientSteps):
+    takes_bytes: bool = False
+    """Whether `x` comes as uint8. Scaling a batch at a time keeps the floats in the cache."""
+
     def __call__(
         self,
         server_weights: tf.Tensor,
@@ -44,7 +47,10 @@ class ClientUpdate(ClientSteps):
 
         def train_on_batch(step: tf.Tensor, state: ClientState, loss_sum: tf.Tensor) -> tuple:
             rows = batches.read(step)
-            batch = Batch(tf.gather(x, rows), tf.gather(y, rows))
+            features = tf.gather(x, rows)
+            if self.takes_bytes:
+                features = tf.cast(features, tf.float32) / 255
+            batch = Batch(features, tf.gather(y, rows))
             state, loss = self.train(state, start, batch, Noise(noise_key, step), learning_rate)
             return step + 1, state, loss_sum + loss * tf.cast(tf.size(rows), tf.float32)
 
@@ -69,7 +75,8 @@ class ClientUpdate(ClientSteps):
     def data_specs(self, epochs: int) -> list[tf.TensorSpec]:
         """Of the client's own inputs: `x`, `y`, `order` and `noise_key`."""
         schedule = [tf.TensorSpec([epochs, None], tf.int32), tf.TensorSpec([], tf.int32)]
-        return [*self.model.example_specs(None), *schedule]
+        x, y = self.model.example_specs(None)
+        return [tf.TensorSpec(x.shape, tf.uint8, x.name) if self.takes_bytes else x, y, *schedule]
 
     def trace(self, epochs: int) -> GraphFunction:
         specs = [

@@ -17,6 +17,8 @@ class ClientFeed:
     epochs: int
     faulty: frozenset[int] = dataclasses.field(default=frozenset(), kw_only=True)
     """Clients that send garbage. Their noise key is negative."""
+    keeps_bytes: bool = dataclasses.field(default=False, kw_only=True)
+    """For a `ClientUpdate` that `takes_bytes`."""
 
     def schedule(self, round_number: int, client: int) -> tuple[np.ndarray, np.ndarray]:
         """The client's examples in the order of each epoch, and its noise key."""
@@ -30,7 +32,7 @@ class ClientFeed:
 
     def inputs(self, round_number: int, client: int) -> list[np.ndarray]:
         x, y = self.population.examples(client)
-        return [as_features(x), y, *self.schedule(round_number, client)]
+        return [x if self.keeps_bytes else as_features(x), y, *self.schedule(round_number, client)]
 
 
 @dataclasses.dataclass

@@ -9,7 +9,7 @@ from tff_fedavg.runtimes.interface import Arrays, RoundSums
 from tff_fedavg.runtimes.kept import KeptStates
 from tff_fedavg.runtimes.threads import OrderedPool
 
-_GROUP_BYTES = 2**20
+_GROUP_BYTES, _HELD_BYTES = 2**20, 2**26
 
 
 class LocalRuntime:
@@ -44,8 +44,13 @@ class LocalRuntime:
 
         # Handing a small client to a thread takes as long as training it, so they go in groups.
         size = min(len(cohort) // (8 * self._workers), _GROUP_BYTES // message[0].nbytes) or 1
-        groups = (cohort[first : first + size] for first in range(0, len(cohort), size))
-        updates = self._pool.map(lambda group: list(map(work, group)), groups)
+        groups = [list(cohort[first : first + size]) for first in range(0, len(cohort), size)]
+        updates = self._pool.map_longest_first(
+            lambda group: list(map(work, group)),
+            groups,
+            lambda group: self._feed.population.sizes[group].sum(),
+            _HELD_BYTES // (size * message[0].nbytes),
+        )
         total = self._pieces.accumulate(itertools.chain.from_iterable(updates))
         return self._pieces.finish(state, total)
 

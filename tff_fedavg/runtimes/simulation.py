@@ -13,7 +13,7 @@ from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.algorithm.federated_round import FederatedRound, build_round, reported_round
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.training import ExecutionSettings
-from tff_fedavg.data.population import Population
+from tff_fedavg.data.population import ArrayPopulation, Population
 from tff_fedavg.kernels import rules
 from tff_fedavg.optimizers.optimizer import Optimizer
 from tff_fedavg.runtimes import compiler, gpu
@@ -109,7 +109,11 @@ def start(
             "TFF's executor cannot call Python, so a function cannot aggregate there."
         )
     if not gpus:
-        update = for_the_cpu(update, feed)
+        update, clients = for_the_cpu(update, feed), feed.population
+        is_array = type(feed) is ClientFeed and isinstance(clients, ArrayPopulation)
+        if is_array and clients.in_memory().x.dtype == np.uint8:
+            update = dataclasses.replace(update, takes_bytes=True)
+            feed = dataclasses.replace(feed, keeps_bytes=True)
     is_apart = bool(sizes or config.async_buffer)
 
     def build() -> tuple[FederatedRound, Arrays]:

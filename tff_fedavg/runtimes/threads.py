@@ -3,7 +3,7 @@
 import collections
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -40,6 +40,26 @@ class OrderedPool:
         finally:
             for future in pending:
                 future.cancel()
+
+    def map_longest_first(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        cost: Callable[[Item], float],
+        held: int,
+    ) -> Iterator[Result]:
+        """Of each `held` items the costliest start first, so that no core waits long at the end."""
+        held = max(held, self._window)
+        for first in range(0, len(items), held):
+            block = items[first : first + held]
+            order = sorted(range(len(block)), key=lambda index: -cost(block[index]))
+            pending = {index: self._executor.submit(function, block[index]) for index in order}
+            try:
+                for index in range(len(block)):
+                    yield pending.pop(index).result()
+            finally:
+                for future in pending.values():
+                    future.cancel()
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)

@@ -48,7 +48,7 @@ class LocalRuntime:
         updates = self._pool.map_longest_first(
             lambda group: list(map(work, group)),
             groups,
-            lambda group: self._feed.population.sizes[group].sum(),
+            lambda group: int(self._feed.population.sizes[group].sum()),
             _HELD_BYTES // (size * message[0].nbytes),
         )
         total = self._pieces.accumulate(itertools.chain.from_iterable(updates))

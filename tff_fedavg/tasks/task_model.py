@@ -24,7 +24,7 @@ class Forward(NamedTuple):
 
 
 class TaskModel(PureModel):
-    _rules: Mapping[str, graphs.Rule] = types.MappingProxyType({})
+    rules: Mapping[str, graphs.Rule] = types.MappingProxyType({})
 
     def __init__(
         self, keras_model: tf.keras.Model, spec: DataSpec, task: Task | None = None
@@ -50,18 +50,18 @@ class TaskModel(PureModel):
         noise: Noise | None = None,
         mask: tf.Tensor | None = None,
     ) -> Forward:
-        with graphs.rewriting(self._rules):
+        with graphs.rewriting(self.rules):
             outputs, penalty, moved = self.apply(
                 weights, x, training=training, noise=noise, mask=mask
             )
-            if self._rules:  # Only what an operation reads can be rerouted.
+            if self.rules:  # Only what an operation reads can be rerouted.
                 outputs = tf.nest.map_structure(tf.identity, outputs)
         return Forward(self.head(outputs), penalty, moved)
 
     def with_rules(self, rules: Mapping[str, graphs.Rule]) -> "TaskModel":
         """The same model, whose calls in a graph have these operations replaced."""
         model = copy.copy(self)
-        model._rules = rules
+        model.rules = rules
         return model
 
     def example_specs(self, rows: int | None) -> list[tf.TensorSpec]:

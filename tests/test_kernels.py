@@ -64,14 +64,19 @@ def tangled(inputs):
 
 
 def only_dense(inputs):
-    return layers.Dense(2048, "relu")(layers.Flatten()(inputs))
+    """Only the first two kernels can have their steps put off."""
+    x = layers.Dense(256, "tanh")(layers.Dense(2048, "tanh")(layers.Flatten()(inputs)))
+    x = layers.Dense(2048, "tanh", kernel_constraint=tf.keras.constraints.MaxNorm(0.47))(x)
+    x = layers.Dense(256, "tanh", kernel_regularizer=tf.keras.regularizers.L2(0.01))(x)
+    twice = layers.Dense(2048, "tanh")
+    return twice(x) * twice(-x)
 
 
 @pytest.mark.parametrize(
-    ("body", "count", "replaced"),
-    [(plain, 6, 3), (plain, 90, 3), (tangled, 6, 2), (only_dense, 6, 1)],
+    ("body", "count", "steps", "replaced", "deferred"),
+    [(plain, 6, 2, 3, 1), (plain, 90, 2, 3, 0), (tangled, 6, 2, 2, 0), (only_dense, 18, 7, 1, 2)],
 )
-def test_two_steps_are_those_of_keras(body, count, replaced, tmp_path, monkeypatch):
+def test_steps_are_those_of_keras(body, count, steps, replaced, deferred, tmp_path, monkeypatch):
     r = np.random.default_rng(0)
     x, y = np.zeros((count, 16, 16, 1), np.float32), np.arange(count) % 3
     x[:, :3, :5] = r.random((count, 3, 5, 1))  # The rest is blank, where ReLUs meet exactly 0.
@@ -83,25 +88,28 @@ def test_two_steps_are_those_of_keras(body, count, replaced, tmp_path, monkeypat
     with seeded(0):
         model = build()
     start = flat(model.get_weights())
-    for _ in range(2):
+    for _ in range(steps):
         with tf.GradientTape() as tape:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(x))
             loss = tf.reduce_mean(losses) + sum(model.losses)
         for weight, slope in zip(w := model.trainable_weights, tape.gradient(loss, w), strict=True):
             weight.assign_sub(0.1 * slope)
+            if weight.constraint:
+                weight.assign(weight.constraint(weight))
 
     nodes, rewrite = [], sessions.with_updates_in_place
     monkeypatch.setattr(
         sessions, "with_updates_in_place", lambda graph: nodes.extend(all_nodes(rewrite(graph)))
     )
     data = fedavg.from_arrays(x, y, np.zeros(count, int))
-    settings = {"rounds": 1, "local_epochs": 2, "batch_size": 100, "learning_rate": 0.1}
+    settings = {"rounds": 1, "local_epochs": steps, "batch_size": count, "learning_rate": 0.1}
     change = flat(train(data, build, tmp_path, **settings).model.get_weights()) - start
     expected = flat(model.get_weights()) - start
     assert_allclose(change, expected, atol=1e-4 * abs(expected).max())
     signs = ("Sign", "_MklNativeFusedMatMul")
     pools_first = any(n.op == "BiasAdd" and "max_pooling" in n.name for n in nodes)
     assert sum(any(n.op == sign for n in nodes) for sign in signs) + pools_first == replaced
+    assert sum(node.op == "StatelessIf" for node in nodes) == deferred
 
 
 def test_bytes_train_as_their_floats_do_and_unequal_clients_add_up_in_one_order(tmp_path):

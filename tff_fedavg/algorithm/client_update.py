@@ -60,9 +60,14 @@ class ClientUpdate(ClientSteps):
             (0, self.begin(start, *exchanged), 0.0),
             parallel_iterations=1,
         )
+        state = self.settled(state)
         change = self.model.layout.join(self.shared(state.weights, start)) - server_weights
         mean_loss = tf.math.divide_no_nan(loss_sum, tf.cast(epochs * examples, tf.float32))
         return [change, examples, mean_loss, *self.finish(state, learning_rate)]
+
+    def settled(self, state: ClientState) -> ClientState:
+        """For a subclass that puts off some of its steps' work."""
+        return state
 
     def _batches(self, order: tf.Tensor) -> tf.TensorArray:
         """The rows of each step. An epoch's last batch may be short."""

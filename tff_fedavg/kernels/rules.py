@@ -1,18 +1,13 @@
 """Which operations of a forward pass are replaced, before its gradient is taken."""
 
 import functools
-from collections.abc import Callable
 
 import tensorflow as tf
 
 from tff_fedavg.core.graphs import Rule
 from tff_fedavg.core.internals.tensorflow import copy_operation
-from tff_fedavg.kernels import fourier
+from tff_fedavg.kernels import fourier, large_dense
 from tff_fedavg.kernels.geometry import Geometry
-
-LARGE_GRADIENT = "large_kernel_gradient"
-"""With the layer's width, the scope of a gradient that is best added to its kernel in place."""
-_LARGE_KERNEL = 500_000  # Twice what a core's own cache holds.
 
 
 def _convolution(
@@ -38,26 +33,8 @@ def _pool_first(operation: tf.Operation, images: tf.Tensor) -> tf.Tensor | None:
     return tf.nn.relu(tf.nn.bias_add(copy_operation(operation, [unbiased])[0], bias))
 
 
-@tf.custom_gradient
-def _large_product(rows: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    def gradients(errors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        errors = tf.convert_to_tensor(errors)
-        with tf.name_scope(f"{LARGE_GRADIENT}_{kernel.shape[1]}"):
-            d_rows = tf.raw_ops.BatchMatMulV2(x=errors, y=kernel, adj_y=True, name="rows")
-            return d_rows, tf.matmul(tf.transpose(rows), errors, name="kernel")
-
-    return tf.matmul(rows, kernel), gradients
-
-
 def _product(operation: tf.Operation, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor | None:
-    is_plain = not (operation.get_attr("transpose_a") or operation.get_attr("transpose_b"))
-    if (
-        is_plain
-        and rows.dtype == tf.float32
-        and (kernel.shape.num_elements() or 0) >= _LARGE_KERNEL
-    ):
-        return _large_product(rows, kernel)
-    return None
+    return large_dense.product(rows, kernel) if large_dense.is_large(operation) else None
 
 
 def for_batches_of(rows: float) -> dict[str, Rule]:

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedavg.core.internals.tensorflow import uses_onednn
-from tff_fedavg.kernels.rules import LARGE_GRADIENT
+from tff_fedavg.kernels.large_dense import LARGE_GRADIENT
 
 
 def _move_to_onednn(node: tf.compat.v1.NodeDef, operation: str) -> None:

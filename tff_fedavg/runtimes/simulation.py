@@ -16,7 +16,7 @@ from tff_fedavg.config.training import ExecutionSettings
 from tff_fedavg.data.population import ArrayPopulation, Population
 from tff_fedavg.kernels import rules
 from tff_fedavg.optimizers.optimizer import Optimizer
-from tff_fedavg.runtimes import compiler, gpu
+from tff_fedavg.runtimes import compiler, deferring, gpu
 from tff_fedavg.runtimes.buffered import BufferedRuntime
 from tff_fedavg.runtimes.compiled import CompiledRound
 from tff_fedavg.runtimes.feed import CentralFeed, ClientFeed
@@ -59,9 +59,8 @@ def for_the_cpu(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
     """`in_bounded_memory`, with the faster kernels."""
     update = in_bounded_memory(update, feed)
     rows = min(update.chunk_size or update.batch_size or math.inf, feed.population.sizes.max())
-    return dataclasses.replace(
-        update, model=update.model.with_rules(rules.for_batches_of(int(rows)))
-    )
+    model = update.model.with_rules(rules.for_batches_of(int(rows)))
+    return deferring.where_it_pays(dataclasses.replace(update, model=model))
 
 
 def choose_gpus(config: ExecutionSettings) -> list[gpu.Device]:

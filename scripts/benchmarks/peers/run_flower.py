@@ -5,7 +5,6 @@ import os
 import sys
 from typing import Any
 
-import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
@@ -27,12 +26,7 @@ def train(message: Message, context: Context) -> Message:
     x, y = workload.client(cohort[context.node_config["partition-id"]])
     model = torch_models.build(workload.model, workload.classes)
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    inputs, labels = torch.from_numpy(x), torch.from_numpy(y).long()
-    optimizer = torch_models.sgd(workload.model, model.parameters(), workload.rate)
-    for rows in torch.randperm(len(y)).split(workload.batch_size):
-        optimizer.zero_grad()
-        torch_models.loss(model, inputs[rows], labels[rows]).backward()
-        optimizer.step()
+    torch_models.train_an_epoch(model, workload, x, y)  # Ray cannot pickle `torch` from here.
     reply = {"arrays": ArrayRecord(model.state_dict()), "n": MetricRecord({"num-examples": len(y)})}
     return Message(RecordDict(reply), reply_to=message)
 

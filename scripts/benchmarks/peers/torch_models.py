@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .workload import TABLE_UNITS, WEIGHT_DECAY, response_band
+from .workload import TABLE_UNITS, WEIGHT_DECAY, Workload, response_band
 
 
 class ChannelsLast(nn.Module):
@@ -87,3 +87,12 @@ def loss(model: nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 def logits(model: nn.Module, x: np.ndarray) -> np.ndarray:
     with torch.no_grad():
         return model(torch.from_numpy(x)).numpy()
+
+
+def train_an_epoch(model: nn.Module, workload: Workload, x: np.ndarray, y: np.ndarray) -> None:
+    inputs, labels = torch.from_numpy(x), torch.from_numpy(y).long()
+    optimizer = sgd(workload.model, model.parameters(), workload.rate)
+    for rows in torch.randperm(len(y)).split(workload.batch_size):
+        optimizer.zero_grad()
+        loss(model, inputs[rows], labels[rows]).backward()
+        optimizer.step()

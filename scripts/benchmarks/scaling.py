@@ -9,9 +9,11 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import tff_fedavg as fedavg
 
@@ -55,13 +57,12 @@ def write_example(kind: str, folder: Path, rows: int) -> fedavg.DataConfig:
     if kind == "npz":
         np.savez(folder / "data.npz", x=x, y=y, client=client)
         return fedavg.DataConfig(dataset=folder / "data.npz")
-    if kind == "csv":
-        header = ",".join(["user", "label", *(f"x{index}" for index in range(20))])
-        table = np.column_stack([client, y, x])
-        np.savetxt(folder / "data.csv", table, "%g", ",", header=header, comments="")
-        return fedavg.DataConfig(
-            dataset=folder / "data.csv", client_column="user", label_column="label"
-        )
+    if kind in ("csv", "parquet"):
+        path = folder / f"data.{kind}"
+        features = {f"x{index}": column for index, column in enumerate(x.T)}
+        table = pd.DataFrame({"user": client, "label": y, **features})
+        (table.to_csv if kind == "csv" else table.to_parquet)(path, index=False)
+        return fedavg.DataConfig(dataset=path, client_column="user", label_column="label")
     users = {
         str(first): {"x": x[first : first + 10].tolist(), "y": y[first : first + 10].tolist()}
         for first in range(0, rows, 10)
@@ -72,9 +73,9 @@ def write_example(kind: str, folder: Path, rows: int) -> fedavg.DataConfig:
 
 
 def seconds_to_load(config: fedavg.DataConfig) -> float:
-    started = time.perf_counter()
-    assert fedavg.load_data(config).fingerprint
-    return time.perf_counter() - started
+    """The median of three, which leaves out the reader's import."""
+    loads = timeit.repeat(lambda: fedavg.load_data(config).fingerprint, number=1, repeat=3)
+    return statistics.median(loads)
 
 
 def main() -> None:
@@ -102,8 +103,6 @@ def main() -> None:
         for clients in (1000, 100_000):
             path = folder / f"{clients}.sqlite"
             write_emnist(path, clients)
-            import tff_fedavg.data.tff_sqlite  # noqa: F401  Keeps the import out of the time.
-
             opening = seconds_to_load(fedavg.DataConfig(dataset=path))
             flags = [f"--dataset={path}", f"--client_fraction={10 / clients}", "--rounds=200"]
             _, seconds, memory = train(folder, *flags)
@@ -111,7 +110,7 @@ def main() -> None:
         print_table(rows)
 
         rows = [("format", "s for 100,000 rows", "s for 1,000,000 rows")]
-        for kind in ("npz", "csv", "leaf"):
+        for kind in ("npz", "csv", "parquet", "leaf"):
             times = [seconds_to_load(write_example(kind, folder, n)) for n in (10**5, 10**6)]
             rows.append((kind, *(f"{seconds:.2f}" for seconds in times)))
         print_table(rows)

@@ -39,6 +39,7 @@ REARRANGED = {
         L.LSTM(3, return_sequences=True)(x)
     ),
     "shared": shared,
+    "idle_columns": lambda x: L.LSTM(128)(L.LSTM(128, return_sequences=True)(x)),
 }
 LEFT_TO_KERAS = {
     "masked": lambda x: L.LSTM(3)(L.Masking()(x)),

@@ -10,6 +10,16 @@ from typing import Any
 
 import tensorflow as tf
 
+_CACHE_LINE = 16  # Numbers.
+
+
+def _spread(weights: tf.Tensor, units: int) -> tf.Tensor:
+    """Adds idle columns to the gates where rows would lie a multiple of 2 kB apart. Such rows
+    compete for the same few places in the cache, which can halve a product's speed."""
+    if units % 128:
+        return tf.convert_to_tensor(weights)
+    return tf.concat([weights, tf.zeros([*weights.shape[:-1], _CACHE_LINE])], -1)
+
 
 def _scan(
     step: Callable[..., tuple], length: tf.Tensor, carried: Sequence[tf.Tensor], kept: int
@@ -31,11 +41,13 @@ def _scan(
 @tf.custom_gradient
 def _recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
     """The outputs from a state of zeros. `driven` is the inputs' part of the gates' sums."""
-    length, units = tf.shape(driven)[0], kernel.shape[0]
+    length, (units, width) = tf.shape(driven)[0], kernel.shape
     zeros = tf.zeros([tf.shape(driven)[1], units])
+    idle = [width - 4 * units] if width > 4 * units else []
 
     def forward(time: tf.Tensor, output: tf.Tensor, cell: tf.Tensor) -> tuple:
-        enter, forget, candidate, leave = tf.split(driven[time] + output @ kernel, 4, 1)
+        sums = driven[time] + output @ kernel
+        enter, forget, candidate, leave, *_ = tf.split(sums, [units] * 4 + idle, 1)
         enter, forget, leave = map(tf.sigmoid, (enter, forget, leave))
         candidate = tf.tanh(candidate)
         new_cell = forget * cell + enter * candidate
@@ -48,7 +60,7 @@ def _recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..
 
     def gradients(d_outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         d_outputs = tf.convert_to_tensor(d_outputs)
-        transposed = tf.transpose(kernel)
+        transposed, d_idle = tf.transpose(kernel), [zeros[:, :count] for count in idle]
 
         def backward(index: tf.Tensor, d_output: tf.Tensor, d_cell: tf.Tensor) -> tuple:
             time = length - 1 - index
@@ -61,6 +73,7 @@ def _recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..
                     tf.raw_ops.SigmoidGrad(y=forget, dy=d_cell * cell),
                     tf.raw_ops.TanhGrad(y=candidate, dy=d_cell * enter),
                     tf.raw_ops.SigmoidGrad(y=leave, dy=d_output * squashed),
+                    *d_idle,
                 ],
                 1,
             )
@@ -68,7 +81,7 @@ def _recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..
 
         d_driven = _scan(backward, length, [zeros, zeros], 1)[0].stack()
         earlier, later = tf.reshape(outputs[:-1], [-1, units]), d_driven[1:]
-        return d_driven, tf.matmul(earlier, tf.reshape(later, [-1, 4 * units]), transpose_a=True)
+        return d_driven, tf.matmul(earlier, tf.reshape(later, [-1, width]), transpose_a=True)
 
     return outputs, gradients
 
@@ -78,8 +91,11 @@ def outputs_of(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
     cell = layer.cell
     steps = tf.transpose(inputs[:, ::-1] if layer.go_backwards else inputs, [1, 0, 2])
     rows = tf.reshape(steps, [-1, cell.kernel.shape[0]])
-    driven = tf.nn.bias_add(tf.matmul(rows, cell.kernel), cell.bias)
-    driven = tf.reshape(driven, [tf.shape(steps)[0], tf.shape(steps)[1], 4 * cell.units])
-    outputs = _recur(driven, tf.convert_to_tensor(cell.recurrent_kernel))
+    kernel, recurrent, bias = (
+        _spread(weights, cell.units) for weights in (cell.kernel, cell.recurrent_kernel, cell.bias)
+    )
+    driven = tf.nn.bias_add(tf.matmul(rows, kernel), bias)
+    driven = tf.reshape(driven, [tf.shape(steps)[0], tf.shape(steps)[1], bias.shape[0]])
+    outputs = _recur(driven, recurrent)
     outputs.set_shape([*steps.shape[:2], cell.units])
     return tf.transpose(outputs, [1, 0, 2]) if layer.return_sequences else outputs[-1]

@@ -49,17 +49,9 @@ def test_the_readmes_first_commands_and_all_python_examples_run(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_flags_and_links_exist(page):
-    known = {
-        "help",
-        "flagfile",
-        "upgrade",
-        "no",
-        "repeats",
-        "workloads",
-        "peers",
-        "head",
-        "address",
-    }
+    known = {"help", "flagfile", "upgrade", "no", "head", "address"}
+    for path in (ROOT / "scripts/benchmarks").glob("*.py"):
+        known |= set(re.findall(r'add_argument\("--(\w+)', path.read_text()))
     known |= set(re.findall(r'add\("--(\w+)', (ROOT / "tflite_client/__main__.py").read_text()))
     defined = {}
     for path in (ROOT / "experiments").glob("*_main.py"):

@@ -71,7 +71,7 @@ def main() -> None:
     names = list(workloads.WORKLOADS)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, choices=range(2, 1000), metavar="N", default=8)
-    parser.add_argument("--without-gpu", action="store_true", help="run the GPU's code on the CPU")
+    parser.add_argument("--without_gpu", action="store_true", help="run the GPU's code on the CPU")
     arguments = parser.parse_args()
     if arguments.without_gpu:
         gpu.find_gpus = lambda: [gpu.Device("/device:CPU:0", 2**33)]

@@ -28,10 +28,13 @@ def load(config: fedavg.DataConfig) -> fedavg.FederatedData:
 
 
 @functools.cache
-def _seconds_per_example(data: fedavg.DataConfig, model: str, batch_size: float | None) -> float:
+def _seconds_per_example(
+    data: fedavg.DataConfig, model: str, batch_size: float | None, workers: int | None
+) -> float:
     population = load(data)
+    share = min(4 / len(population.train), 1)
     config = fedavg.TrainConfig(
-        client_fraction=min(4 / len(population.train), 1), batch_size=batch_size, rounds=3
+        client_fraction=share, batch_size=batch_size, rounds=3, workers=workers
     )
     with tempfile.TemporaryDirectory() as folder:
         untested = dataclasses.replace(population, test=None)
@@ -49,7 +52,7 @@ def estimate_seconds(cell: Cell) -> float:
     # An evaluation is a forward pass, about a third of a step.
     examples += (0 if data.test is None else data.test.num_examples) / 3 / config.eval_every
     rounds = min(cell.paper_rounds or config.rounds, config.rounds)
-    unit = _seconds_per_example(cell.data, cell.model, config.batch_size)
+    unit = _seconds_per_example(cell.data, cell.model, config.batch_size, config.workers)
     return unit * examples * rounds * len(cell.rates) * len(cell.seeds)
 
 

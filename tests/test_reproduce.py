@@ -1,9 +1,11 @@
 """The paper's experiments, cut short."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from support import ROOT, assert_refused, cli, csv_rows
-from tff_fedavg_experiments import paper_cells, paper_results, paper_tables
+from tff_fedavg_experiments import paper_cells, paper_results, paper_runs, paper_tables
 
 import tff_fedavg as fedavg
 from tff_fedavg.analysis import averaging
@@ -24,6 +26,16 @@ def test_the_settings_hold_the_papers_cells(name, count, words, rounds):
     cells = paper_cells.read_cells(name)
     assert len({cell.name for cell in cells}) == count
     assert [cell.paper_rounds for cell in paper_cells.select(cells, [words])] == [rounds]
+
+
+def test_the_cost_is_timed_on_the_workers_that_will_run(monkeypatch):
+    cell, train, timed = paper_cells.read_cells("table4")[0], fedavg.train, []
+    monkeypatch.setattr(paper_runs, "load", lambda _: fedavg.load_data())
+    monkeypatch.setattr(fedavg, "train", lambda *a: timed.append(a[2].workers) or train(*a))
+    for workers in (1, 3):
+        config = dataclasses.replace(cell.config, workers=workers)
+        assert paper_runs.estimate_seconds(dataclasses.replace(cell, config=config)) > 0
+    assert timed == [1, 3]
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -8,7 +9,6 @@ import numpy as np
 import pytest
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Tests compare bits, which GPUs do not repeat.
-os.environ["TFF_FEDAVG_EXPORT_CACHE"] = ""
 
 import tff_fedavg.core  # noqa: F401  Configures TensorFlow before any test imports it.
 
@@ -21,6 +21,16 @@ def pytest_configure():
 
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would sweep the libraries' objects again.
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_export_cache(tmp_path_factory):
+    """Servers reuse exports as a user's do, but never one from an earlier test run."""
+    os.environ["TFF_FEDAVG_EXPORT_CACHE"] = str(tmp_path_factory.mktemp("exports"))
 
 
 @pytest.fixture(autouse=True)

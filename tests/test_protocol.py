@@ -191,7 +191,8 @@ def test_the_status_page_shows_client_ids_as_text(server, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_restart_keeps_committed_rounds_and_forgets_the_open_one(tmp_path):
+def test_a_restart_keeps_committed_rounds_and_forgets_the_open_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFF_FEDAVG_EXPORT_CACHE", "")  # The second server exports anew.
     with Processes(tmp_path) as processes:
         server = processes.serve(*flags(tmp_path))
         server.rows = rows = lambda: csv_rows(tmp_path / "run/metrics.csv")

@@ -1,15 +1,18 @@
 """The rearranged LSTM, against Keras's own."""
 
 import numpy as np
+import oracle
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 from steps import keras_step, our_step
+from support import flat, train
 
 from tff_fedavg.core import graphs
 from tff_fedavg.core.keras_versions import DEFAULT_IS_KERAS_3
+from tff_fedavg.data import characters
 from tff_fedavg.tasks.task_model import TaskModel
-from tflite_client.examples import DataSpec
+from tflite_client.examples import PADDING, DataSpec
 
 pytestmark = pytest.mark.also_on_2_14
 L = tf.keras.layers
@@ -77,6 +80,42 @@ def test_a_step_equals_keras(name):
     expected, expected_loss = keras_step(model, x, y)
     assert_allclose(weights, expected, atol=2e-7)
     assert loss == pytest.approx(expected_loss, 1e-5)
+
+
+def test_a_round_on_padded_text_equals_fedavg_over_keras(tmp_path):
+    roles = {"few": ["Ay."], "many": ["To be, or not to be. " * 9] * 2, "some": ["Words. " * 13]}
+    tf.keras.utils.set_random_seed(0)
+    embedding = L.Embedding(100, 4, tf.keras.initializers.RandomNormal(stddev=1.0))
+    model = tf.keras.Sequential(
+        [L.Input((80,)), embedding, L.LSTM(8, return_sequences=True), L.Dense(100)]
+    )
+    start, updated, sizes = model.get_weights(), [], []
+
+    @tf.function(reduce_retracing=True)
+    def step(x, y):
+        real = y != PADDING
+        with tf.GradientTape() as tape:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y[real], model(x)[real])
+            loss = tf.reduce_mean(losses)
+        for weight, slope in zip(model.weights, tape.gradient(loss, model.weights), strict=True):
+            weight.assign_sub(1.47 * tf.convert_to_tensor(slope))
+
+    for name, lines in roles.items():
+        x, y = characters.sequences(lines)
+        model.set_weights(start)
+        for epoch in range(2):
+            rows = oracle.order(0, 1, name, epoch, len(y))
+            for first in range(0, len(y), 2):
+                batch = rows[first : first + 2]
+                step(x[batch].astype("f4"), y[batch])
+        updated.append(flat(model.get_weights()))
+        sizes.append(len(y))
+
+    model.set_weights(start)
+    data = characters.from_lines(roles, {})
+    train(data, model, tmp_path, local_epochs=2, batch_size=2, learning_rate=1.47)
+    assert sizes == [1, 5, 2]
+    assert_allclose(flat(model.get_weights()), np.average(updated, 0, sizes), atol=1e-6)
 
 
 def test_dropout_is_that_of_the_unrolled_layer():

@@ -1,4 +1,4 @@
-"""One step of SGD at the rate 0.1, by Keras and by ClientUpdate."""
+"""One step of SGD, at the rate 0.1 unless told, by Keras and by ClientUpdate."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,11 +10,11 @@ from tff_fedavg.export.bundling import spec_of
 from tff_fedavg.tasks.task_model import TaskModel
 
 
-def keras_step(model, x, y, from_logits=True, loss=None):
+def keras_step(model, x, y, from_logits=True, loss=None, rate=0.1):
     keras = library_of(model)
     loss = loss or keras.losses.SparseCategoricalCrossentropy(from_logits, ignore_class=-1)
     optimizers = keras.optimizers if is_keras_3(model) else keras.optimizers.legacy
-    model.compile(optimizer=optimizers.SGD(0.1), loss=loss, run_eagerly=True)
+    model.compile(optimizer=optimizers.SGD(rate), loss=loss, run_eagerly=True)
     value = model.train_on_batch(x, y)
     return flat(model.get_weights()), value
 

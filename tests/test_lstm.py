@@ -12,7 +12,7 @@ from tff_fedavg.core import graphs
 from tff_fedavg.core.keras_versions import DEFAULT_IS_KERAS_3
 from tff_fedavg.data import characters
 from tff_fedavg.tasks.task_model import TaskModel
-from tflite_client.examples import PADDING, DataSpec
+from tflite_client.examples import DataSpec
 
 pytestmark = pytest.mark.also_on_2_14
 L = tf.keras.layers
@@ -90,16 +90,6 @@ def test_a_round_on_padded_text_equals_fedavg_over_keras(tmp_path):
         [L.Input((80,)), embedding, L.LSTM(8, return_sequences=True), L.Dense(100)]
     )
     start, updated, sizes = model.get_weights(), [], []
-
-    @tf.function(reduce_retracing=True)
-    def step(x, y):
-        real = y != PADDING
-        with tf.GradientTape() as tape:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y[real], model(x)[real])
-            loss = tf.reduce_mean(losses)
-        for weight, slope in zip(model.weights, tape.gradient(loss, model.weights), strict=True):
-            weight.assign_sub(1.47 * tf.convert_to_tensor(slope))
-
     for name, lines in roles.items():
         x, y = characters.sequences(lines)
         model.set_weights(start)
@@ -107,7 +97,7 @@ def test_a_round_on_padded_text_equals_fedavg_over_keras(tmp_path):
             rows = oracle.order(0, 1, name, epoch, len(y))
             for first in range(0, len(y), 2):
                 batch = rows[first : first + 2]
-                step(x[batch].astype("f4"), y[batch])
+                keras_step(model, x[batch].astype("f4"), y[batch], rate=1.47)
         updated.append(flat(model.get_weights()))
         sizes.append(len(y))
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import DataSpec
-from tflite_client.protocol import check_required, from_known_keys
+from tflite_client.wire.protocol import check_required, from_known_keys
 
-FORMAT_VERSION = 2
-"""The newest. A bundle that needs nothing of version 2 is written as version 1."""
+FORMAT_VERSION = 4
+"""The newest. A bundle is written in the lowest version that can hold it."""
 MODEL_FILE = "model.tflite"
 MANIFEST_FILE = "manifest.json"
 INFERENCE_FILE = "inference.tflite"
@@ -25,7 +25,7 @@ WEIGHTS_FILE = "weights.npy"
 _KEYS = (
     *("format_version", "sha256", "batch_size", "inputs", "tensors", "num_outputs"),
     *("has_batch_statistics", "data", "operators", "exchange", "outputs"),
-    *("preprocessing", "output_kind", "inference"),
+    *("preprocessing", "output_kind", "inference", "has_front"),
 )
 
 
@@ -65,6 +65,11 @@ class Bundle:
     @property
     def output_kind(self) -> str:
         return self.manifest.get("output_kind", "logits" if self.version == 1 else "numbers")
+
+    @property
+    def has_front(self) -> bool:
+        """Whether `x` goes through `encode` before any other signature."""
+        return bool(self.manifest.get("has_front"))
 
     @functools.cached_property
     def local(self) -> np.ndarray | None:

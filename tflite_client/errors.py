@@ -1,6 +1,7 @@
 """The error that users can act on, shared by the simulator and the device client."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from os import PathLike
 
@@ -11,6 +12,14 @@ class FedAvgError(Exception):
 
 class DivergedError(FedAvgError):
     """Training produced NaN or infinity."""
+
+
+class UnfitError(FedAvgError):
+    """A site's data does not fit the run. The server may hear the reason and the column."""
+
+    def __init__(self, message: str, reason: str = "cells", column: str = "") -> None:
+        super().__init__(message)
+        self.reason, self.column = reason, column
 
 
 class LeftOutError(Exception):
@@ -36,3 +45,14 @@ def reading(path: str | PathLike[str], kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise FedAvgError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a look at something that will be read again, with its notices, if it is used."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)

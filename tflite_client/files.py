@@ -1,18 +1,24 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+import platformdirs
+import platformdirs.unix
+
 from tflite_client.errors import FedAvgError, first_line
 
 PARTIAL_PREFIX = ".partial-"
+_REPLACING_SECONDS = 5
 
 
 @contextlib.contextmanager
@@ -32,29 +38,32 @@ def atomic_path(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            _sync(partial)
-            partial.replace(path)
-            _sync(path.parent)
+            _sync(partial, os.O_RDWR)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Any) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+        partial.write_bytes(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Only this user can read it. On Windows, those can whom its folder lets."""
+    with atomic_path(path) as partial:
+        partial.touch(0o600)
+        partial.write_bytes(content)
 
 
 def secret_in(path: Path) -> bytes:
-    """Random bytes that only this user can read. They are made when first asked for."""
+    """Random bytes, which are made when first asked for."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not (secret := file.read()):
-                file.write(secret := secrets.token_hex(32).encode())
-                file.flush()
-                os.fsync(file.fileno())
-    return secret
+        with filelock.FileLock(f"{path}.lock"):
+            if not (path.exists() and path.stat().st_size):
+                write_secret(path, secrets.token_hex(32).encode())
+            return path.read_bytes()
 
 
 def as_cell(value: Any) -> Any:
@@ -68,11 +77,26 @@ def as_cell(value: Any) -> Any:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tff-fedavg"
+    """On a Mac too it is ~/.cache. Its own cache folder gets purged, and a device's key is here."""
+    system = platformdirs.PlatformDirs if sys.platform == "win32" else platformdirs.unix.Unix
+    return system("tff-fedavg", appauthor=False).user_cache_path
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _replace(partial: Path, path: Path) -> None:
+    if sys.platform != "win32":
+        partial.replace(path)
+        return _sync(path.parent, os.O_RDONLY)
+    # Windows refuses while another program, such as a virus scanner, has either file open.
+    deadline = time.monotonic() + _REPLACING_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return os.replace(partial, path)
+        time.sleep(0.05)
+    partial.replace(path)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
     finally:

@@ -1,5 +1,6 @@
 """Sums under encryption, with TenSEAL's BFV. docs/protocol.md specifies the bytes."""
 
+import dataclasses
 import hashlib
 import secrets
 import struct
@@ -9,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tflite_client.audit import Entry
 from tflite_client.connection import Connection
 from tflite_client.errors import FedAvgError, reading
+from tflite_client.wire.sending import Encode, HiddenSender
 
 DEGREE, PLAIN_MODULUS = 4096, 1_073_692_673
 LARGEST_SUM = PLAIN_MODULUS // 2
@@ -98,3 +101,15 @@ class PublicKey:
         return joined(
             [library().bfv_vector(self.context, [1, *tag, *row]) for row in rows.tolist()]
         )
+
+
+@dataclasses.dataclass
+class EncryptedSender(HiddenSender):
+    key: PublicKey
+    hidden = "homomorphic"
+
+    def _send(self, encode: Encode, entry: Entry) -> None:
+        terms = self.task["encrypted"]
+        self.call("GET", "report")  # Saves the work if the round has closed.
+        body = self.key.encrypt(encode(self._grid_in(terms)), terms["tag"])
+        self.call("PUT", "report", body, entry=entry)

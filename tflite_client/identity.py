@@ -1,7 +1,6 @@
 """A device's own key, which it makes itself and enrols at its first check-in."""
 
 import contextlib
-import fcntl
 import hashlib
 import hmac
 import secrets
@@ -10,19 +9,25 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tflite_client import protocol
+import filelock
+
+from tflite_client.audit import AuditLog, Entry
 from tflite_client.connection import Connection, Response
 from tflite_client.errors import FedAvgError
 from tflite_client.files import secret_in, writing
+from tflite_client.wire import protocol
 
 FOLDER, SECRET_FILE = "identity", "secret"
 
 
 class Identified:
-    """A connection whose requests say which device, and which of its processes, they are from."""
+    """A connection whose requests say which device, and which of its processes, they are from.
 
-    def __init__(self, connection: Connection, headers: Mapping[str, str]) -> None:
-        self._connection, self._headers = connection, headers
+    All but a GET, which only fetches, are entered in the audit log.
+    """
+
+    def __init__(self, connection: Connection, headers: Mapping[str, str], audit: AuditLog) -> None:
+        self._connection, self._headers, self.audit = connection, headers, audit
 
     def request(
         self,
@@ -30,8 +35,12 @@ class Identified:
         path: str,
         body: Any = None,
         headers: Mapping[str, str] | None = None,
+        entry: Entry | None = None,
         **more: Any,
     ) -> Response:
+        if method != "GET":
+            readable = body if isinstance(body, Mapping) else None
+            self.audit.add(entry or Entry(path.removeprefix("/v1/"), readable), body)
         return self._connection.request(
             method, path, body, {**self._headers, **(headers or {})}, **more
         )
@@ -48,14 +57,13 @@ def identified(connection: Connection, client_id: str, cache: Path) -> Iterator[
         key = hmac.new(
             secret_in(folder / SECRET_FILE), host + bytes(1) + name, "sha256"
         ).hexdigest()
-        lock = lock_path.open("w")
-    with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            held = filelock.FileLock(lock_path, timeout=0, thread_local=False).acquire()
+        except filelock.Timeout:
             raise FedAvgError(
                 f"The id {client_id!r} is already in use, by another client on this machine. Each "
                 "device needs a --client_id of its own."
             ) from None
+    with held:
         headers = {protocol.KEY_HEADER: key, protocol.PROCESS_HEADER: secrets.token_hex(8)}
-        yield Identified(connection, headers)
+        yield Identified(connection, headers, AuditLog(cache, url, client_id))

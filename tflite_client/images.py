@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tflite_client.errors import reading
-from tflite_client.tables.grids import optional
+from tflite_client.tables.file_formats import optional
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 
@@ -37,8 +37,8 @@ def all_images(path: Path) -> Iterator[Path]:
         yield path
 
 
-def pixels(path: Path, mode: str, size: tuple[int, int] | None) -> np.ndarray:
-    """`mode` is L or RGB, and `size` is the width and the height."""
+def pixels(path: Path, mode: str, size: tuple[int, int] | None, crops: bool = False) -> np.ndarray:
+    """`mode` is L or RGB, and `size` the width and the height. It squashes, unless it `crops`."""
     pillow = _pillow()
     with reading(path, "an image"), pillow.open(path) as stored:
         image = _pillow("ImageOps").exif_transpose(stored)
@@ -50,4 +50,6 @@ def pixels(path: Path, mode: str, size: tuple[int, int] | None) -> np.ndarray:
             white = pillow.new("RGBA", image.size, "white")
             image = pillow.alpha_composite(white, image.convert("RGBA"))
         image = image.convert(mode)
-        return np.atleast_3d(np.asarray(image.resize(size) if size else image))
+        if size:
+            image = _pillow("ImageOps").fit(image, size) if crops else image.resize(size)
+        return np.atleast_3d(np.asarray(image))

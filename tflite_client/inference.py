@@ -20,10 +20,8 @@ def raw_numbers(x: np.ndarray, spec: DataSpec) -> np.ndarray:
     unscaled = iter((x * np.array(spec.feature_scale or 1) + np.array(spec.feature_mean or 0)).T)
     columns = []
     for column in Preprocessing.of(spec).columns:
-        values = next(unscaled)
-        columns.append(
-            np.where(next(unscaled) > 0.5, np.nan, values) if column.marks_missing else values
-        )
+        values, *mark = (next(unscaled) for _ in column.feature_names())
+        columns.append(np.where(mark[0] > 0.5, np.nan, values) if mark else values)
     return np.stack(columns, 1).astype(np.float32)
 
 
@@ -49,7 +47,10 @@ class InferenceModel:
     def infer(self, x: np.ndarray) -> np.ndarray:
         """Probabilities, or numbers, for prepared examples."""
         is_raw = self._form["input"] == "raw"  # type: ignore[index]
-        outputs = []
+        spec, outputs = self.bundle.spec, []
+        x = np.asarray(x)
+        if x.shape[1:] != spec.input_shape and spec.is_weighted:
+            x = x[:, :-1].reshape(-1, *spec.input_shape)
         for row in raw_numbers(x, self.bundle.spec) if is_raw else x:
             self._interpreter.set_tensor(self._input, as_features(row[None]))
             try:
@@ -61,5 +62,5 @@ class InferenceModel:
 
     def predict(self, rows: Any) -> Predictions:
         """As `Trainer.predict`."""
-        x = read_examples(rows, self.bundle.spec, labelled=False).x
-        return in_users_terms(self.infer(x), self.bundle.output_kind, self.bundle.spec, x)
+        x, *_, places = read_examples(rows, spec := self.bundle.spec, labelled=False)
+        return in_users_terms(self.infer(x), self.bundle.output_kind, spec, x) | dict(places)

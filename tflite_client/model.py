@@ -1,5 +1,6 @@
 """A bundle's model in the LiteRT runtime: its signatures, on batches of any size up to its own."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,16 +9,27 @@ from ai_edge_litert.interpreter import Interpreter
 from tflite_client.bundle import MANIFEST_FILE, Bundle
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import as_features
+from tflite_client.feature_cache import FeatureCache
 from tflite_client.native_logs import quiet_stderr
+from tflite_client.progress import Progress
 
+CACHE_BYTES = 2**27
+_LARGE_FILE, _MOST_THREADS = 2**21, 4
 _UNUSED = np.zeros(1, np.float32)
+
+
+def threads_for(bundle: Bundle) -> int:
+    """A small model's threads would only wait for each other."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS) if bundle.model_path.stat().st_size > _LARGE_FILE else 1
 
 
 class LiteModel:
     """It holds the weights, so one thread may use it at a time."""
 
     def __init__(self, bundle: Bundle, threads: int = 1) -> None:
-        self.bundle = bundle
+        self.bundle, self._cache = bundle, FeatureCache(CACHE_BYTES)
+        self._progress, self._encoded = Progress("The frozen layers"), 0
         with reading(bundle.model_path, "a trainable TFLite model"), quiet_stderr():
             self._interpreter = Interpreter(str(bundle.model_path), num_threads=threads)
             names = self._interpreter.get_signature_list()
@@ -30,8 +42,11 @@ class LiteModel:
         inputs = self._runners["train"].get_input_details()
         weights = self._runners["set_weights"].get_input_details()["weights"]
         outputs = self._runners["infer"].get_output_details()["logits"]["shape"][-1]
+        x, rows = inputs["x"], bundle.batch_size
+        if bundle.has_front:
+            x, rows = self._runners["encode"].get_input_details()["x"], 1
         for name, tensor, stated in (
-            ("x", inputs["x"], (bundle.batch_size, *spec.input_shape)),
+            ("x", x, (rows, *spec.row_shape)),
             ("y", inputs["y"], (bundle.batch_size, *spec.label_shape)),
             ("weights", weights, (bundle.num_weights,)),
         ):
@@ -66,6 +81,16 @@ class LiteModel:
             )
         self.call("set_weights", weights=weights)
 
+    def _encode(self, x: np.ndarray) -> np.ndarray:
+        self._encoded += len(x)
+        self._progress(f"{self._encoded:,} examples so far")
+        rows = as_features(x)[:, None]
+        return np.concatenate([self.call("encode", x=row)["features"] for row in rows])
+
+    def _taken(self, x: np.ndarray) -> np.ndarray:
+        has_front = self.bundle.has_front
+        return np.array(self._cache.rows(x, self._encode)) if has_front else as_features(x)
+
     def chunks(
         self, x: np.ndarray, y: np.ndarray, rows: np.ndarray
     ) -> Iterator[dict[str, np.ndarray]]:
@@ -77,4 +102,4 @@ class LiteModel:
             if len(chosen) < size:  # Real rows are safer padding than zeros, which may give NaN.
                 mask[len(chosen) :] = 0
                 chosen = np.resize(chosen, size)
-            yield {"x": as_features(x[chosen]), "y": y[chosen], "mask": mask}
+            yield {"x": self._taken(x[chosen]), "y": y[chosen], "mask": mask}

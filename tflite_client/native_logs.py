@@ -19,7 +19,7 @@ def quiet_stderr() -> Iterator[None]:
         sys.stderr.flush()
         saved = os.dup(2)
         try:
-            with open(os.devnull, "w") as nowhere:
+            with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), 2)
             yield
         finally:

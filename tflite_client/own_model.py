@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tflite_client import protocol
 from tflite_client.bundle import MANIFEST_FILE, MODEL_FILE, WEIGHTS_FILE
+from tflite_client.client_state import KeptState, LastCounted
 from tflite_client.files import atomic_path
-from tflite_client.kept_state import KeptState, LastCounted
 from tflite_client.trainer import Data, Trainer
+from tflite_client.wire import protocol
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tflite_client import survival
 from tflite_client.examples import DataSpec, as_features
 
 Predictions = dict[str, np.ndarray]
@@ -51,6 +52,10 @@ def in_users_terms(values: np.ndarray, kind: str, spec: DataSpec, x: np.ndarray)
     """`values` are `as_probabilities` of the outputs for the prepared examples `x`."""
     if kind in ("logits", "probabilities"):
         return _classes(values, spec)
+    if kind == "hazard_logits":
+        risk, surviving = survival.curves(values)
+        times = np.array([f"{time:g}" for time in spec.survival_times or ()])
+        return {"prediction": risk, "risk": risk, **_each("survival", times, surviving)}
     values, more = values.reshape(len(values), -1), {}
     names = _names(
         spec.target_names if len(spec.target_names or ()) == values.shape[1] else (),
@@ -61,7 +66,7 @@ def in_users_terms(values: np.ndarray, kind: str, spec: DataSpec, x: np.ndarray)
         return {"prediction": _joined(chosen), **_each("probability", names, values)}
     if spec.targets == "inputs":
         scale = np.array(spec.feature_scale or 1, np.float32)
-        errors = (values - as_features(x).reshape(values.shape)) * scale
+        errors = (values - as_features(x).reshape(len(x), -1)[:, : values.shape[1]]) * scale
         values = values * scale + np.array(spec.feature_mean or 0, np.float32)
         names, more = (
             _names(spec.feature_names, values.shape[1]),

@@ -21,7 +21,11 @@ def fnv1a(text: str) -> int:
 
 def splitmix64(state: int, count: int) -> np.ndarray:
     """The first `count` outputs of the SplitMix64 generator. They are all different."""
-    z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_GOLDEN) + np.uint64(state)
+    return draws(np.uint64(state), np.arange(count))
+
+
+def draws(states: np.ndarray | np.uint64, places: np.ndarray) -> np.ndarray:
+    z = (places + 1).astype(np.uint64) * np.uint64(_GOLDEN) + states
     for shift, factor in _MIXING:
         z = (z ^ (z >> np.uint64(shift))) * np.uint64(factor)
     return z ^ (z >> np.uint64(31))
@@ -49,6 +53,18 @@ def noise_key(seed: int, round_number: int, client_id: str) -> int:
     return derive_key(seed, round_number, fnv1a(client_id), _NOISE_STREAM) >> 33
 
 
+def epoch_keys(seed: int, round_number: int, names: np.ndarray, epochs: np.ndarray) -> np.ndarray:
+    """The keys of many batch orders. `names` are the clients' `fnv1a`."""
+    first = np.zeros(1, np.int64)
+    own = draws(np.uint64(derive_key(seed, round_number)) ^ names, first)
+    return draws(own ^ epochs.astype(np.uint64), first)
+
+
+def noise_keys(seed: int, round_number: int, names: np.ndarray) -> np.ndarray:
+    keys = epoch_keys(seed, round_number, names, np.array([_NOISE_STREAM], np.uint64))
+    return (keys >> np.uint64(33)).astype(np.int32)
+
+
 UPLOAD_STEP = 2**31 - 2
 """The step whose noise drives compression. No training step has this number."""
 
@@ -65,3 +81,8 @@ def upload_noise(key: int, stream: int, count: int) -> np.ndarray:
     for part in ([UPLOAD_STEP], [stream], [0], np.arange(count)):
         state = _mix32(state ^ (np.asarray(part, np.uint32) + np.uint32(1)) * np.uint32(0x9E3779B9))
     return ((state >> np.uint32(9)).astype(np.float32) + np.float32(0.5)) * np.float32(2.0**-23)
+
+
+def epochs_for(steps: int, batch_size: int | None, examples: int) -> int:
+    """How many epochs begin within so many steps."""
+    return -(-steps // max(-(-examples // (batch_size or max(examples, 1))), 1))

@@ -1,6 +1,7 @@
 """ClientUpdate(k, w) on a device. It takes the same steps as the simulator."""
 
 import collections
+import itertools
 import math
 import numbers
 import os
@@ -12,12 +13,13 @@ from tflite_client import fields, randomness
 from tflite_client.bundle import WEIGHTS_FILE, Bundle, ExchangeSizes
 from tflite_client.datasets import read_examples
 from tflite_client.errors import FedAvgError, reading
-from tflite_client.examples import PADDING, conform, conform_features
-from tflite_client.model import LiteModel
+from tflite_client.examples import PADDING, conform, conform_features, weighted
+from tflite_client.model import LiteModel, threads_for
 from tflite_client.predictions import Predictions, as_probabilities, in_users_terms
 
-Data = tuple[Any, Any]
-"""Features and labels: each an array, or several by name. uint8 features are divided by 255."""
+Data = tuple[Any, ...]
+"""Features and labels, each an array or several by name, and perhaps the examples' weights. uint8
+features are divided by 255."""
 
 
 class ClientResult(NamedTuple):
@@ -31,10 +33,11 @@ class ClientResult(NamedTuple):
 class Trainer:
     """Loads a bundle once, for any number of rounds. One thread may use it at a time."""
 
-    def __init__(self, bundle: "Bundle | str | os.PathLike[str]", threads: int = 1) -> None:
+    def __init__(self, bundle: "Bundle | str | os.PathLike[str]", threads: int | None = 1) -> None:
+        """With `threads` of None, it takes several where the model is large enough to gain."""
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
-        self._model = LiteModel(self.bundle, threads)
-        self._rate = np.zeros(1, np.float32)
+        self._model = LiteModel(self.bundle, threads or threads_for(self.bundle))
+        self._rate = self._examples = np.zeros(1, np.float32)
         if (path := self.bundle.folder / WEIGHTS_FILE).exists():
             with reading(path, "weights"):
                 self.set_weights(np.load(path))
@@ -59,8 +62,9 @@ class Trainer:
         proximal_mu: float = 0.0,
         broadcast: np.ndarray | None = None,
         kept: np.ndarray | None = None,
+        steps: int | None = None,
     ) -> ClientResult:
-        """E epochs from `weights`, or from the model's present ones if that is None.
+        """E epochs, or so many `steps`, from `weights`, or else from the model's present ones.
 
         `batch_size` may be `math.inf`. Above the bundle's, gradients are added up over chunks.
         `broadcast` and `kept` are for a bundle with an `exchange`. They default to zeros, which
@@ -81,21 +85,29 @@ class Trainer:
         self._model.call("set_noise", noise=np.array([key, 0], np.int32))
         self.begin(broadcast, kept)
         rate = self._rate = np.array([learning_rate], np.float32)
-        loss_sum = 0.0
-        for epoch in range(epochs):
-            order = randomness.batch_order(seed, round_number, client_id, epoch, len(y))
-            for first in range(0, len(y), size):
-                rows = order[first : first + size]
-                if anchor is None and len(rows) <= self.bundle.batch_size:
-                    (batch,) = self._model.chunks(x, y, rows)
-                    loss = self._model.call("train", learning_rate=rate, **batch)["loss"].item()
-                else:
-                    gradient, loss = self._gradient(x, y, rows)
-                    if anchor is not None:
-                        gradient += np.float32(proximal_mu) * (self._shared(anchor) - anchor)
-                    self._model.call("apply_gradient", gradient=gradient, learning_rate=rate)
-                loss_sum += loss * len(rows)
-        return ClientResult(self._shared(start), len(y), loss_sum / max(epochs * len(y), 1))
+        self._examples, loss_sum, seen = np.array([len(y)], np.float32), 0.0, 0
+        orders = (
+            randomness.batch_order(seed, round_number, client_id, epoch, len(y))
+            for epoch in range(randomness.epochs_for(steps, size, len(y)) if steps else epochs)
+        )
+        batches = (order[at : at + size] for order in orders for at in range(0, len(y), size))
+        for rows in itertools.islice(batches, steps):
+            if anchor is None and len(rows) <= self.bundle.batch_size:
+                (batch,) = self._model.chunks(x, y, rows)
+                loss = self._model.call("train", learning_rate=rate, **batch)["loss"].item()
+            else:
+                gradient, loss = self._gradient(x, y, rows)
+                if anchor is not None:
+                    gradient += self._pull(anchor, proximal_mu)
+                self._model.call("apply_gradient", gradient=gradient, learning_rate=rate)
+            loss_sum, seen = loss_sum + loss * len(rows), seen + len(rows)
+        return ClientResult(self._shared(start), len(y), loss_sum / max(seen, 1))
+
+    def _pull(self, anchor: np.ndarray, proximal_mu: float) -> np.ndarray:
+        pull = self._shared(anchor)
+        pull -= anchor
+        pull *= np.float32(proximal_mu)
+        return pull
 
     def _shared(self, start: Any) -> np.ndarray:
         weights, local = self.get_weights(), self.bundle.local
@@ -120,7 +132,8 @@ class Trainer:
         """After `client_update` on a bundle with an `exchange`: what to upload, and to keep."""
         if self.bundle.exchange is None:
             raise FedAvgError("This bundle's algorithm uploads and keeps nothing but the weights.")
-        outputs = self._model.call("finish", learning_rate=self._rate)
+        size = {"examples": self._examples} if self.bundle.version > 2 else {}
+        outputs = self._model.call("finish", learning_rate=self._rate, **size)
         return outputs["upload"], outputs["kept"]
 
     def metric_sums(self, data: Data) -> dict[str, np.ndarray]:
@@ -150,8 +163,10 @@ class Trainer:
     def predict(self, rows: Any) -> Predictions:
         """For a path, a DataFrame or raw columns by name, which it preprocesses; or for an `x`."""
         spec, kind = self.bundle.spec, self.bundle.output_kind
-        x = read_examples(rows, spec, labelled=False).x
-        return in_users_terms(as_probabilities(self._outputs(x), kind), kind, spec, x)
+        x, *_, places = read_examples(rows, spec, labelled=False)
+        return in_users_terms(as_probabilities(self._outputs(x), kind), kind, spec, x) | dict(
+            places
+        )
 
     def prepare(self, rows: Any) -> Data:
         """The `x` and `y` of labelled rows, given as for `predict`."""
@@ -169,21 +184,22 @@ class Trainer:
         if self.bundle.version == 1:
             labels = float(np.count_nonzero(y[rows] != PADDING))
         else:
-            chunks = self._model.chunks(x, y, rows)
+            names = ("y", "mask", "x") if self.bundle.version > 2 else ("y", "mask")
             labels = sum(
-                self._model.call("count", y=c["y"], mask=c["mask"])["count"].item() for c in chunks
+                self._model.call("count", **{name: chunk[name] for name in names})["count"].item()
+                for chunk in self._model.chunks(x, y, rows)
             )
         totals = np.array([len(rows), labels], np.float32)
         gradient, loss = np.zeros(self.bundle.num_weights, np.float32), 0.0
         for index, chunk in enumerate(self._model.chunks(x, y, rows)):
             first_row = np.array([index * self.bundle.batch_size], np.int32)
             outputs = self._model.call("gradient", totals=totals, first_row=first_row, **chunk)
-            gradient += outputs["gradient"]
+            gradient += outputs.pop("gradient")
             loss += outputs["loss"].item()
         return gradient, loss
 
     def _checked(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
-        return conform(data[0], data[1], self.bundle.spec, "The data")
+        return conform(weighted(data[0], *data[2:]), data[1], self.bundle.spec, "The data")
 
     def _checked_batch_size(self, batch_size: float, examples: int) -> int:
         if not (batch_size >= 1 and (batch_size == math.inf or batch_size == int(batch_size))):

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tflite_client.tables.cells import Cells, Coded, PlainNumbers
-from tflite_client.tables.grids import BLANKS, Body
+from tflite_client.tables.file_formats import BLANKS, Body
 from tflite_client.tables.text_files import open_text
 
+_FEWEST_FOR_THREADS = 100_000
 _BARE_NUMBER = r"^-?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?$"
 
 
@@ -58,6 +59,8 @@ class ArrowCells(Cells):
 
 def _floats(column: pa.ChunkedArray) -> np.ndarray | None:
     try:
+        if len(column) < _FEWEST_FOR_THREADS:
+            return column.cast("f8").to_numpy().copy()
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             chunks = pool.map(lambda one: one.cast("f8").to_numpy(False), column.chunks)
             return np.concatenate(list(chunks))

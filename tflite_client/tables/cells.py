@@ -3,10 +3,14 @@
 import abc
 import datetime
 import itertools
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a workbook's formula that has no value."""
 
 
 def as_text(value: Any) -> str:
@@ -58,6 +62,9 @@ class PlainNumbers(NamedTuple):
 
 
 class Cells(abc.ABC):
+    is_typed = False
+    """Whether some were numbers in their source, and so have a decimal point in any country."""
+
     @abc.abstractmethod
     def texts(self) -> list[str]: ...
 
@@ -75,8 +82,8 @@ class Cells(abc.ABC):
 class JoinedCells(Cells):
     """Held as a few long strings, which take a tenth of a list's memory."""
 
-    def __init__(self, cells: Sequence[str] = ()) -> None:
-        self._blocks: list[str] = []
+    def __init__(self, cells: Sequence[str] = (), is_typed: bool = False) -> None:
+        self._blocks, self.is_typed = list[str](), is_typed
         if cells:
             self.extend(cells)
 
@@ -89,11 +96,13 @@ class JoinedCells(Cells):
         return "\0".join(self._blocks).split("\0") if self._blocks else []
 
     def take(self, rows: np.ndarray) -> Cells:
-        return JoinedCells(list(map(self.texts().__getitem__, rows.tolist())))
+        return JoinedCells(list(map(self.texts().__getitem__, rows.tolist())), self.is_typed)
 
 
 class NumberCells(Cells):
     """A numeric column of a DataFrame or a Parquet file."""
+
+    is_typed = True
 
     def __init__(self, values: np.ndarray) -> None:
         self._values = values
@@ -120,5 +129,6 @@ def of_values(values: Iterable[Any]) -> Cells:
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu" and np.ndim(values) == 1:  # type: ignore[arg-type]
         return NumberCells(np.asarray(values))
-    listed = values.tolist() if hasattr(values, "tolist") else values
-    return JoinedCells(list(map(as_text, listed)))
+    listed = values.tolist() if hasattr(values, "tolist") else list(values)
+    is_typed = any(isinstance(value, numbers.Number) and value == value for value in listed)
+    return JoinedCells(list(map(as_text, listed)), is_typed)

@@ -1,36 +1,68 @@
 """Decides how to take each column: as a number, a date, a category or text, or not at all."""
 
 import collections
+import itertools
 import logging
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from tflite_client.errors import FedAvgError
-from tflite_client.tables.dates import looks_like_date
+from tflite_client.progress import Progress
+from tflite_client.tables import dates
+from tflite_client.tables.columns import KINDS
 from tflite_client.tables.numbers import is_no_number, looks_numeric
-from tflite_client.tables.options import header_key, value_key
+from tflite_client.tables.options import SWITCHES, header_key, value_key
 from tflite_client.tables.sheets import Sheets
 
-FEATURES = ("number", "date", "category", "text")
 EMPTY, COUNTER, IDENTIFIER, IGNORED = "empty", "row counter", "identifier", "ignored"
+GROUP = "group"
 _SAMPLE, _FEW = 2000, 20
 _COUNTER_NAME = re.compile(
     r"unnamed: ?\d+(\.\d+)?|(row|case|record)?[ _.]?(id|index|idx|no\.?|nr|number)|row|#|level_0"
 )
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,7}(\.[0-9]+)?")
 _ID_NAME = re.compile(r".*([ _.-](id|Id|ID)|[a-z](Id|ID))")
+_ROLES = "patient|doctor|physician|clinician|surgeon"
+_PEOPLE = f"{_ROLES}|subject|participant|person|customer|employee|student|member"
+_PERSONAL = re.compile(
+    rf"(({_PEOPLE}|full|first|last|given|family|middle|user)[ _.-]?)?name|{_ROLES}"
+    rf"|({_PEOPLE})[ _.-]?(id|no\.?|nr|number|code|#)|surname|address|mrn|ssn"
+)
 _LOGGER = logging.getLogger(__name__)
 
 
-def _sample(rows: Sheets, name: str) -> list[str]:
-    """Cells that hold a value, from all over the column."""
+def names_ids(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name)) or header_key(name) == "id"
+
+
+def names_people(name: str, cells: Iterable[str] = ("",)) -> bool:
+    """A column `patient` of yes and no names nobody."""
+    is_named = bool(_PERSONAL.fullmatch(header_key(name)))
+    return is_named and not all(value_key(cell) in SWITCHES for cell in cells)
+
+
+def _unusual(cells: Iterable[str]) -> set[str]:
+    """Short plain numbers are most of a wide table's cells, and need no closer look."""
+    return set(itertools.filterfalse(_PLAIN_NUMBER.fullmatch, cells))
+
+
+def _sample(rows: Sheets, name: str) -> tuple[list[str], set[str]]:
+    """Cells that hold a value, from all over the column, and the `_unusual` among them."""
     missing = rows.options.missing
     for step in (len(rows) // _SAMPLE + 1, 1):
         cells = rows.every(step, name)
-        absent = {cell for cell in set(cells) if value_key(cell) in missing}
-        if len(found := [cell for cell in cells if cell not in absent]) > _SAMPLE // 10:
+        unusual = _unusual(cells)
+        doubtful = set(cells) if rows.options.missing_values else unusual
+        absent = {cell for cell in doubtful if value_key(cell) in missing}
+        if (
+            len(found := [cell for cell in cells if cell not in absent]) > _SAMPLE // 10
+            or step == 1
+        ):
             break
-    return found[:: len(found) // _SAMPLE + 1]
+    found = found[:: len(found) // _SAMPLE + 1]
+    return found, unusual.intersection(found)
 
 
 def _counts_rows(rows: Sheets, name: str, is_first: bool) -> bool:
@@ -50,20 +82,30 @@ def _counts_rows(rows: Sheets, name: str, is_first: bool) -> bool:
         return sum(len(set(keys)) for keys in files) > 0.9 * len(rows)
     steps = np.concatenate([np.diff(np.array(keys, np.int64)) for keys in files])
     counts = bool(len(steps)) and (steps > 0).all() and np.mean(steps == 1) > 0.9
-    if counts and (rows.options.header or not is_first):
+    if counts and (rows.options.header or not is_first) and not rows.options.window:
         _LOGGER.warning("Column '%s' seems to count the rows. If so, give --ignore_columns.", name)
         return False
     return bool(counts)
 
 
 def _inferred(rows: Sheets, name: str, is_first: bool) -> str:
-    cells = _sample(rows, name)
-    counts = collections.Counter(cell for cell in cells if not is_no_number(cell))
+    cells, unusual = _sample(rows, name)
+    counts = collections.Counter(cells)
+    for cell in filter(is_no_number, unusual):
+        del counts[cell]
     if not counts:
         return "category" if len(set(cells)) > 1 else EMPTY
+    if names_people(name, counts):
+        return IDENTIFIER
     total = sum(counts.values())
-    words = {cell: count for cell, count in counts.items() if not looks_numeric(cell)}
-    if sum(count for cell, count in words.items() if looks_like_date(cell)) >= total / 2:
+    words = {
+        cell: count for cell, count in counts.items() if cell in unusual and not looks_numeric(cell)
+    }
+    spelled = sum(count for cell, count in words.items() if dates.looks_like_date(cell))
+    is_named = dates.names_dates(name)
+    doubtful = counts if is_named else unusual
+    in_digits = sum(counts[cell] for cell in doubtful if dates.is_date_in_digits(cell, is_named))
+    if spelled >= total / 2 or spelled + in_digits >= 0.9 * total:
         return "date"
     if sum(words.values()) <= total / 2:
         # As in 2, 3, 4 and "5more". A word that is rare is a typo, and reading it will say so.
@@ -71,11 +113,7 @@ def _inferred(rows: Sheets, name: str, is_first: bool) -> str:
             return "category"
         if _counts_rows(rows, name, is_first):
             return COUNTER
-        if _ID_NAME.fullmatch(name) or header_key(name) == "id":
-            _LOGGER.warning(
-                "Column '%s' is taken as a quantity. For ids see --category_columns.", name
-            )
-        return "number"
+        return IDENTIFIER if names_ids(name) else "number"
     if len(counts) > total / 4 and sum(len(cell.split()) for cell in counts) >= 2.5 * len(counts):
         return "text"
     if len(counts) > _FEW and all(re.match(r"\s*[<>~]?[+-]?[.,]?[0-9]", cell) for cell in counts):
@@ -88,7 +126,7 @@ def _inferred(rows: Sheets, name: str, is_first: bool) -> str:
     return IDENTIFIER if is_unique else "category"
 
 
-def _stated(rows: Sheets) -> dict[str, str]:
+def stated_kinds(rows: Sheets) -> dict[str, str]:
     options, stated = rows.options, dict[str, str]()
     labels = set(map(header_key, options.label_columns))
     if options.client_column and header_key(options.client_column) in labels:
@@ -102,7 +140,7 @@ def _stated(rows: Sheets) -> dict[str, str]:
         for name in names:
             if not any(sheet.table.has(name) for sheet in rows.sheets):
                 raise FedAvgError(f"{rows.sheets[0].table.path} has no column '{name}'.")
-            if header_key(name) in labels and kind != IGNORED:
+            if header_key(name) in labels and kind not in (IGNORED, "number"):
                 raise FedAvgError(f"'{name}' is the label, so it cannot be a feature too.")
             if stated.setdefault(header_key(name), kind) != kind:
                 raise FedAvgError(f"The column '{name}' is named by two of the --…_columns flags.")
@@ -111,15 +149,23 @@ def _stated(rows: Sheets) -> dict[str, str]:
 
 def kinds_of(rows: Sheets) -> dict[str, str]:
     """For each column but the labels, and the client's unless it is named as a feature."""
-    options, stated, kinds = rows.options, _stated(rows), {}
+    options, stated, kinds = rows.options, stated_kinds(rows), {}
     taken = {header_key(options.client_column or "")} - stated.keys()
     taken |= set(map(header_key, options.label_columns))
-    for place, name in enumerate(rows.names()):
+    names, progress = rows.names(), Progress("Reading the table")
+    for place, name in enumerate(names):
+        progress(f"the kind of column {place + 1:,} of {len(names):,}")
         if (key := header_key(name)) in taken:
             continue
         kinds[name] = stated.get(key) or _inferred(rows, name, place == 0)
+        if (
+            options.window
+            and key == header_key(options.time_column or "")
+            and kinds[name] != "date"
+        ):
+            kinds[name] = "number"  # Even if it only counts the rows.
         table = rows.sheets[0].table
-        if key not in stated and kinds[name] in FEATURES and table.column(name) in table.unnamed:
+        if key not in stated and kinds[name] in KINDS and table.column(name) in table.unnamed:
             first = next(index for index, cell in enumerate(rows.keys(name)) if cell)
             hint = f"name it, or give --ignore_columns='{name}'"
             raise rows.error(first, name, f"the column has no name; {hint}")

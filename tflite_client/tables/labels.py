@@ -1,35 +1,28 @@
 """A table's labels: classes by name, or numbers."""
 
-import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tflite_client.errors import FedAvgError
+from tflite_client.tables import missing_codes
 from tflite_client.tables.cells import Coded
+from tflite_client.tables.margins import TOTAL
 from tflite_client.tables.numbers import is_no_number, looks_numeric
-from tflite_client.tables.options import value_key
+from tflite_client.tables.options import DECIMAL, SWITCHES, value_key
 from tflite_client.tables.sheets import Sheets
+from tflite_client.tables.value_checks import named_among
 
-_DECIMAL = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?")
-_LOGGER = logging.getLogger(__name__)
-_SWITCHES = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
+_FEW_CLASSES = 20
+_NAMES_CLASSES = re.compile(r"(?i)(?<![a-z])(code|icd|id|class|category|zip|type)(?![a-z])")
 
 
 def class_key(label: str) -> str:
     """Labels with the same key are one class wherever the classes are known already."""
     key = value_key(label)
-    return repr(float(key)) if _DECIMAL.fullmatch(key) and len(key) < 16 else key
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    """Sorted, by value where all are numbers."""
-    names = sorted(names)
-    is_numeric = all(_DECIMAL.fullmatch(name) for name in names)
-    return sorted(names, key=lambda name: float(name.replace(",", "."))) if is_numeric else names
+    return repr(float(key)) if DECIMAL.fullmatch(key) and len(key) < 16 else key
 
 
 def are_classes(rows: Sheets) -> bool:
@@ -42,15 +35,38 @@ def are_classes(rows: Sheets) -> bool:
     return options.targets in (None, "classes")
 
 
-def leave_out_unlabelled(rows: Sheets) -> None:
+def are_quantities(rows: Sheets) -> bool:
+    """Whether labels that nobody has called classes are plainly measured or counted."""
+    if rows.options.targets or _NAMES_CLASSES.search(rows.options.label_columns[0]):
+        return False
+    keys = rows.coded_keys(rows.options.label_columns[0])
+    counts = dict(zip(keys.values, np.bincount(keys.codes).tolist(), strict=True))
+    numbers = {key: count for key, count in counts.items() if looks_numeric(key)}
+    if len(numbers) <= max(_FEW_CLASSES, 0.9 * len(counts)):
+        return False
+    if not all(key.lstrip("-").isdecimal() for key in numbers):
+        return True
+    is_numbering = max(map(abs, map(int, numbers))) < 2 * len(numbers)
+    is_numbering &= min(map(int, numbers)) in (0, 1)
+    return not is_numbering and sum(count <= 2 for count in numbers.values()) >= len(numbers) / 10
+
+
+def unlabelled(rows: Sheets) -> np.ndarray:
     lacking = np.zeros(len(rows), bool)
     is_class = are_classes(rows)
     for name in rows.options.label_columns:
         keys = rows.coded_keys(name)
         lacking |= keys.each(lambda key: not key or (not is_class and is_no_number(key)), bool)
-    if lacking.all():
+    return lacking
+
+
+def leave_out_unlabelled(rows: Sheets) -> None:
+    if (lacking := unlabelled(rows)).all():
         raise FedAvgError(f"{rows.sheets[0].table.path}: no row has a label.")
-    rows.leave_out(lacking, "without a label")
+    if rows.options.window and lacking.any():
+        rows.set_aside(lacking)
+    else:
+        rows.leave_out(lacking, "without a label")
 
 
 def _doubt_lone_classes(rows: Sheets, classes: Coded) -> None:
@@ -59,13 +75,22 @@ def _doubt_lone_classes(rows: Sheets, classes: Coded) -> None:
     if counts[classes.values[last]] == 1 and len(sheet):
         last_row = (sheet.cell(column, -1) for column in sheet.table.names if column != name)
         if looks_numeric(classes.values[last]) and any(
-            _TOTAL.fullmatch(value_key(cell)) for cell in last_row
+            TOTAL.fullmatch(value_key(cell)) for cell in last_row
         ):
             raise rows.error(len(rows) - 1, name, "the last row is a total. Remove it")
-    words = [label for label in counts if not _DECIMAL.fullmatch(label)]
+    words = [label for label in counts if not DECIMAL.fullmatch(label)]
+    if rows.options.targets == "classes":
+        return
+    remedy = "list it in --missing_values. If it is a class, give --targets=classes"
     if words and len(counts) > 2 * len(words) and all(counts[word] == 1 for word in words):
-        problem = f"'{words[0][:40]}' becomes a class, though the other labels are numbers"
-        _LOGGER.warning("%s", rows.error(classes.first_row(words[0]), name, problem))
+        problem = f"'{words[0][:40]}' occurs once, and the other labels are numbers. Mend it, or"
+        raise rows.error(classes.first_row(words[0]), name, f"{problem} {remedy}")
+    if not words and not named_among([name], rows.options.numeric_columns):
+        values = classes.each(lambda label: float(label.replace(",", ".")), float)
+        for code in missing_codes.among(values):
+            if code <= -9 or code >= 999:
+                problem = f"{code:.12g} looks like a code for a missing label. If so,"
+                raise rows.error(int((values == code).argmax()), name, f"{problem} {remedy}")
 
 
 def spellings(rows: Sheets) -> list[str]:
@@ -76,7 +101,7 @@ def spellings(rows: Sheets) -> list[str]:
     seen: dict[str, str] = {}
     for cell, label in labels.items():
         first = seen.setdefault(class_key(label), cell)
-        is_one_number = _DECIMAL.fullmatch(label) and value_key(label) == value_key(first)
+        is_one_number = DECIMAL.fullmatch(label) and value_key(label) == value_key(first)
         if label != labels[first] and not is_one_number:
             sheet, row = list(rows.places())[cells.first_row(first)]
             place = f"row {row}" + f" of {sheet.table.path.name}" * (len(rows.sheets) > 1)
@@ -104,9 +129,19 @@ def unknown_class(label: str, classes: Sequence[str]) -> str:
 def numbers(rows: Sheets) -> np.ndarray:
     """A row of targets for each example."""
     names = rows.options.label_columns
+    if rows.options.targets == "survival":
+        times = rows.numbers(names[0])
+        if (times < 0).any():
+            raise rows.error(int((times < 0).argmax()), names[0], "a time cannot be negative")
+        events = [SWITCHES.get(key, -1) for key in rows.keys(names[1])]
+        if -1 in events:
+            raise rows.error(
+                events.index(-1), names[1], "it must be 1 if the event was seen, else 0"
+            )
+        return np.column_stack([times, events])
     if rows.options.targets not in ("multilabel", "one_hot"):
         return np.stack([rows.numbers(name) for name in names], 1)
-    columns = [[_SWITCHES.get(key, -1) for key in rows.keys(name)] for name in names]
+    columns = [[SWITCHES.get(key, -1) for key in rows.keys(name)] for name in names]
     for name, column in zip(names, columns, strict=True):
         if -1 in column:
             raise rows.error(column.index(-1), name, "a label that is on or off must be 0 or 1")

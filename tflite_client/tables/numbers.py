@@ -12,6 +12,11 @@ from tflite_client.tables.options import value_key
 from tflite_client.tables.rows import Row, Table
 
 _MARKS = {"point": ".", "comma": ","}
+NO_MARK = "none"
+"""In place of point or comma, for a table of whole numbers."""
+USUAL_MARKS = {",": "point", ";": "comma"}
+"""By a file's separator."""
+_IN_DOUBT = "is ambiguous: thousands or a fraction? Give --decimal=point or --decimal=comma"
 _NOT_NUMERIC = re.compile(r"[^0-9eE+\-.,\s\0]")
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _MAY_BE_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
@@ -79,6 +84,34 @@ class NumberReader:
         self._first_use: dict[str, tuple[int, int, str]] = {}
         self._among_whole: dict[str, tuple[int, int, str]] = {}
         self._certain: set[str] = set()
+        self._by_grouping: set[str] = set()
+
+    @property
+    def is_certain(self) -> bool:
+        return bool(self._certain or self._by_grouping)
+
+    @property
+    def marks(self) -> set[str]:
+        """The names of the decimal marks that what was read so far has, or implies."""
+        used = self._by_grouping | self._first_use.keys()
+        return {name for name, mark in _MARKS.items() if mark in used}
+
+    def following(self, usual: str, separator: str | None) -> "NumberReader":
+        """A new reader for the same file, given the mark of the table that the model knows.
+
+        This one must have read the file's numbers until it `is_certain`. That table had the
+        `separator`, if it is one that usually goes with the other mark.
+        """
+        delimiter = self._table.delimiter
+        if self.is_certain or not self._first_use:
+            is_alike = _MARKS.get(usual) in self._certain | self._by_grouping
+            return NumberReader(self._table, (), usual if is_alike else None)
+        if usual == NO_MARK or (
+            delimiter != separator and USUAL_MARKS.get(delimiter, usual) != usual
+        ):
+            row, column, cell = min(self._first_use.values())
+            raise self._table.error(row, column, f"'{cell}' {_IN_DOUBT}")
+        return NumberReader(self._table, (), usual)
 
     def read(self, rows: Sequence[Row]) -> np.ndarray:
         """All of `columns` at once, with no value missing."""
@@ -98,7 +131,7 @@ class NumberReader:
                 if mark and mark not in self._certain:
                     self._note_plain_mark(mark, index, cells, rows, values, has_number)
                 return values
-        return self.column(index, cells.texts(), rows.tolist(), missing)
+        return self.column(index, cells.texts(), rows.tolist(), missing, cells.is_typed)
 
     def _note_plain_mark(
         self,
@@ -118,14 +151,19 @@ class NumberReader:
         self._note_mark(mark, index, texts, rows[chosen].tolist(), values[chosen])
 
     def column(
-        self, index: int, cells: Sequence[str], rows: Sequence[int], missing: Collection[str] = ()
+        self,
+        index: int,
+        cells: Sequence[str],
+        rows: Sequence[int],
+        missing: Collection[str] = (),
+        is_typed: bool = False,
     ) -> np.ndarray:
         """NaN stands for a cell whose `value_key` is in `missing`."""
-        is_typed = not self._table.delimiter
         text = "\0".join(cells)
         mark = None if is_typed else self._mark
         if not mark and ("," in text or text.count(".") > len(cells)):
             mark = next((m for m, grouped in _SURELY_GROUPED.items() if grouped.search(text)), None)
+            self._by_grouping.update(mark or ())
         text = _without_thousands(text, mark)
         values, cleaned = None, text.split("\0")[: len(cells)]
         if not _NOT_NUMERIC.search(text):
@@ -188,7 +226,7 @@ class NumberReader:
         used = sorted(places, key=places.__getitem__)
         if self._mark:
             wrong = [mark for mark in used if mark != self._mark]
-            problem = "does not have the mark that --decimal names"
+            problem = f"does not have the decimal mark '{self._mark}' (see --decimal)"
         elif len(used) == 2:
             wrong = [mark for mark in used if mark not in self._certain] or used[1:]
             problem = "is ambiguous, as the file has both points and commas; give --decimal"
@@ -198,9 +236,7 @@ class NumberReader:
                 [m for m in doubtful if m not in self._certain],
                 places | self._among_whole,
             )
-            problem = (
-                "is ambiguous: thousands or a fraction? Give --decimal=point or --decimal=comma"
-            )
+            problem = _IN_DOUBT
         if wrong:
             row, column, cell = places[wrong[0]]
             raise self._table.error(row, column, f"'{cell}' {problem}")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tflite_client.errors import FedAvgError
+from tflite_client.errors import FedAvgError, UnfitError
 from tflite_client.tables.cells import JoinedCells
-from tflite_client.tables.grids import Body, Grid, Row, grids_of, usual_width
-from tflite_client.tables.options import header_key
+from tflite_client.tables.file_formats import Body, Grid, Row, grids_of, usual_width
+from tflite_client.tables.options import header_key, respelled
 
 _HEADER_SEARCH_ROWS = 100
 _BLOCK_CELLS = 100_000
@@ -30,6 +30,7 @@ class Table:
     """The header is the first row that holds the `wanted` names. Rows above it are a title.
 
     Without a `header`, the columns are named from 1, and there are one of `widths` if it is given.
+    A column takes the spelling of a `wanted` or `known` name that it resembles.
     """
 
     def __init__(
@@ -40,13 +41,14 @@ class Table:
         header: bool = True,
         widths: Collection[int] = (),
         grid: Grid | None = None,
+        known: Sequence[str] = (),
     ) -> None:
         self.path, grids = path, [grid] if grid else grids_of(path)
         if header:
             self._grid, self.header_row, cells = self._find_header(grids, wanted, 1 in widths)
         else:
             self._grid, self.header_row, cells = self._find_columns(grids, widths)
-        self.delimiter = self._grid.delimiter
+        self.delimiter, self.is_workbook = self._grid.delimiter, bool(self._grid.sheet)
         if self._grid.sheet and len(grids) > 1:
             _LOGGER.info("%s: of its sheets, only '%s' is read.", path, self._grid.sheet)
         names = [" ".join(cell.replace("\ufeff", "").split()) for cell in cells]
@@ -54,6 +56,7 @@ class Table:
             names.pop()
         self.unnamed = {index for index, name in enumerate(names) if not name}
         """Margins, or a row index that must not pass for a feature."""
+        names = respelled(names, [*known, *wanted])
         self.rename([name or f"column {index + 1}" for index, name in enumerate(names)])
 
     def rename(self, names: list[str]) -> None:
@@ -70,7 +73,7 @@ class Table:
         for grid in grids:
             width, _ = usual_width(rows := _first_rows(grid))
             for number, cells in rows:
-                named = _filled(cells)
+                named = respelled(_filled(cells), wanted)
                 is_whole = len(named) > 1 and (keys or len(cells) >= width > 1)
                 if is_whole and keys <= set(map(header_key, named)):
                     if grid.delimiter != " " or len(cells) >= width - 1 >= len(named) - 1:
@@ -79,7 +82,7 @@ class Table:
                     widest = max(widest, named, key=len)
         for grid in grids if may_be_alone else ():  # A lone column's commas separate nothing.
             for number, cells in _first_rows(grid) if grid.delimiter in "\t" else ():
-                if keys == set(map(header_key, _filled(cells))):
+                if keys == set(map(header_key, respelled(_filled(cells), wanted))):
                     return grid, number, cells
         missing = [name for name in wanted if header_key(name) not in map(header_key, widest)]
         problem = f"has no column '{missing[0]}'" if missing else "has no feature columns"
@@ -87,7 +90,7 @@ class Table:
         found = f" Its columns seem to be: {listed[:500]}." if widest else ""
         if not widest or any(name.isdecimal() for name in missing):
             found += " If it has no header, give --noheader, and columns by number from 1."
-        raise FedAvgError(f"{self.path} {problem}.{found}")
+        raise UnfitError(f"{self.path} {problem}.{found}", "column", "".join(missing[:1]))
 
     def _find_columns(
         self, grids: list[Grid], widths: Collection[int]
@@ -127,12 +130,19 @@ class Table:
 
     def column(self, name: str) -> int:
         if not self.has(name):
-            raise FedAvgError(f"{self.path} has no column '{name}'.")
+            raise UnfitError(f"{self.path} has no column '{name}'.", "column", name)
         return self._columns[header_key(name)]
 
-    def error(self, row: int, column: int, problem: str) -> FedAvgError:
-        name = f"'{self.names[column]}'" if column < len(self.names) else column + 1
-        return FedAvgError(f"{self.path}, row {row}, column {name}: {problem}.")
+    def error(self, row: int, column: int, problem: str, reason: str = "cells") -> FedAvgError:
+        name = self.names[column] if column < len(self.names) else ""
+        place = f"row {row}, column " + (f"'{name}'" if name else str(column + 1))
+        return UnfitError(f"{self.path}, {place}: {problem}.", reason, name)
+
+    def has_rows_above(self) -> bool:
+        """Whether what was skipped as a title is as wide as the header."""
+        above = (cells for number, cells in _first_rows(self._grid) if number < self.header_row)
+        width = len(self.names) - len(self.unnamed)
+        return self.delimiter != " " and any(len(_filled(cells)) >= width for cells in above)
 
     def rows(self, may_end_at: Callable[[int], bool] = lambda _: False) -> Iterator[Row]:
         """A row that may end early is filled up with empty cells."""

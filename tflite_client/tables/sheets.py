@@ -1,8 +1,10 @@
 """A table's columns, from one file, a folder of files or a DataFrame."""
 
+import collections
+import copy
 import itertools
 import logging
-import re
+import os
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,35 +13,23 @@ from typing import Any
 import numpy as np
 
 from tflite_client.errors import FedAvgError, reading
-from tflite_client.tables import dates, grids
-from tflite_client.tables.cells import Cells, Coded
+from tflite_client.tables import client_files, dates, file_formats
+from tflite_client.tables.cells import UNCALCULATED, Cells, Coded
+from tflite_client.tables.client_files import Role
 from tflite_client.tables.numbers import NumberReader, is_no_number
 from tflite_client.tables.options import Options, header_key, value_key
 from tflite_client.tables.rows import Table
 
-_NOT_DATA = re.compile(
-    r"(read[ _-]?me|licen[cs]e|copying|citation|notes?|description)\b.*|index|thumbs\.db"
-    r"|.*\.(md|rst|names|pdf|docx?|html?|ini|py|ipynb|png|jpe?g|json|flags)",
-    re.IGNORECASE,
-)
 _LOGGER = logging.getLogger(__name__)
-
-
-def data_files(folder: Path) -> list[Path]:
-    shown = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
-    files = [path for path in shown if path.is_file() and not _NOT_DATA.fullmatch(path.name)]
-    if not files:
-        raise FedAvgError(f"{folder} holds no tables.")
-    if others := [path.name for path in shown if path not in files]:
-        _LOGGER.info("%s: not read as data: %s.", folder, ", ".join(others)[:300])
-    return files
 
 
 class Sheet:
     """One file."""
 
-    def __init__(self, table: Table, options: Options, may_end_at: Callable[[int], bool]) -> None:
-        self.table, self.reader = table, NumberReader(table, (), options.decimal)
+    def __init__(
+        self, table: Table, options: Options, may_end_at: Callable[[int], bool], role: Role
+    ) -> None:
+        self.table, self.reader, self.role = table, NumberReader(table, (), options.decimal), role
         self._numbers, self._columns = table.body(may_end_at)
         if not len(self._numbers):
             raise FedAvgError(f"{table.path} has no rows under its header.")
@@ -53,18 +43,31 @@ class Sheet:
         return self._numbers.tolist()
 
     def column(self, name: str) -> Cells:
-        return self._columns[self.table.column(name)]
+        cells = self._columns[index := self.table.column(name)]
+        if self.table.is_workbook and UNCALCULATED in (texts := cells.texts()):
+            problem = "its formula has no saved value. Open the file in a spreadsheet, and save it"
+            raise self.table.error(self.row_numbers[texts.index(UNCALCULATED)], index, problem)
+        return cells
 
     def cells(self, name: str) -> list[str]:
         return self.column(name).texts()
 
     def cell(self, name: str, index: int) -> str:
-        return self.column(name).take(np.array([index % len(self)])).texts()[0]
+        return self._columns[self.table.column(name)].take(np.array([index % len(self)])).texts()[0]
 
     def numbers(self, name: str, missing: frozenset[str]) -> np.ndarray:
         return self.reader.of_cells(
             self.table.column(name), self.column(name), self._numbers, missing
         )
+
+    def follow_decimal(
+        self, names: Sequence[str], missing: frozenset[str], usual: str, separator: str | None
+    ) -> None:
+        """Where these columns do not show their decimal mark, it is the `usual` one."""
+        for name in names:
+            if not self.reader.is_certain:
+                self.numbers(name, missing)
+        self.reader = self.reader.following(usual, separator)
 
     def leave_out(self, unwanted: np.ndarray) -> None:
         if unwanted.any():
@@ -88,6 +91,9 @@ class Sheets:
     def __init__(self, sheets: Sequence[Sheet], options: Options) -> None:
         self.sheets, self.options = sheets, options
         self.date_orders: dict[str, str] = {}
+        self.days_of = dates.days_of
+        self.aside: list[Sheets] = []
+        """Rows that are no examples, and still lie in other rows' windows."""
 
     @classmethod
     def read(
@@ -97,20 +103,45 @@ class Sheets:
         wanted: Sequence[str],
         arrange: Callable[[Table], Callable[[int], bool]],
         widths: Sequence[int] = (),
+        optional: Sequence[str] = (),
     ) -> "Sheets":
         """`arrange` sees each file's header, and says after how many cells a row may end."""
-        sheets, grid = [], grids.of_columns(source) if grids.is_columns(source) else None
+        sheets, grid = (
+            [],
+            file_formats.of_columns(source) if file_formats.is_columns(source) else None,
+        )
         path = Path("The table" if grid else source)
         with reading(path, "a table"):
-            files = data_files(path) if not grid and path.is_dir() else [path]
-        for file in files:
+            files = client_files.data_files(path) if not grid and path.is_dir() else [path]
+        roles = client_files.roles_of(list(map(client_files.name_of, files)))
+        known = [*options.names, *optional]
+        for file, role in zip(files, roles, strict=True):
             with reading(file, "a table"):
-                table = Table(file, wanted, header=options.header, widths=widths, grid=grid)
-                sheets.append(Sheet(table, options, arrange(table)))
+                table = Table(
+                    file, wanted, header=options.header, widths=widths, grid=grid, known=known
+                )
+                sheets.append(Sheet(table, options, arrange(table), role))
+            known = [*options.names, *optional, *sheets[0].table.names]
         return cls(sheets, options)
 
     def __len__(self) -> int:
         return sum(map(len, self.sheets))
+
+    def keep(self, *parts: str, but: Any = None) -> None:
+        """The files of these parts, other than the path `but`."""
+        other = Path(but).expanduser().resolve() if isinstance(but, str | os.PathLike) else None
+        kept = [
+            sheet for sheet in self.sheets if sheet.table.path.resolve() != other
+        ] or self.sheets
+        for sheet in kept:
+            if sheet.role.part == client_files.IN_DOUBT:
+                raise client_files.in_doubt(sheet.table.path)
+        kept = [sheet for sheet in kept if sheet.role.part in parts] or kept
+        if left := [sheet.table.path.name for sheet in self.sheets if sheet not in kept]:
+            _LOGGER.info("Of another part of the data, and left out: %s.", ", ".join(left)[:300])
+        self.sheets, paths = kept, [sheet.table.path for sheet in kept]
+        for others in self.aside:
+            others.sheets = [sheet for sheet in others.sheets if sheet.table.path in paths]
 
     def has(self, name: str) -> bool:
         return all(sheet.table.has(name) for sheet in self.sheets)
@@ -154,9 +185,11 @@ class Sheets:
         for sheet in self.sheets:
             sheet.reader.check_decimal_mark()
 
-    def days(self, name: str, usual_order: str | None = None) -> np.ndarray:
+    def days(
+        self, name: str, usual_order: str | None = None, mean: float | None = None
+    ) -> np.ndarray:
         """`usual_order` is for a file that shows none. Each file may have its own."""
-        days, missing = [], self.options.missing
+        days, read, missing = [], [], self.options.missing
         for sheet in self.sheets:
             cells, fault = sheet.cells(name), sheet.fault(name)
             known = [
@@ -166,16 +199,21 @@ class Sheets:
             ]
             if order := self.options.date_order or dates.order_in(known, fault) or usual_order:
                 self.date_orders.setdefault(name, order)
-            values = {cell: dates.days_of(cell, order, fault) for cell in known}
+            values = {cell: self.days_of(cell, order, fault) for cell in known}
             days += [values.get(cell, np.nan) for cell in cells]
+            read.append((values, fault))
+        for values, fault in read:
+            if values and self.days_of is dates.days_of:
+                mean = float(np.nanmean(days)) if mean is None else mean
+                dates.check_centuries(values, mean, fault)
         return np.array(days)
 
     def places(self) -> Iterator[tuple[Sheet, int]]:
         return ((sheet, row) for sheet in self.sheets for row in sheet.row_numbers)
 
-    def error(self, index: int, name: str, problem: str) -> FedAvgError:
+    def error(self, index: int, name: str, problem: str, reason: str = "cells") -> FedAvgError:
         sheet, row = next(itertools.islice(self.places(), index, None))
-        return sheet.table.error(row, sheet.table.column(name), problem)
+        return sheet.table.error(row, sheet.table.column(name), problem, reason)
 
     def leave_out(self, unwanted: np.ndarray, reason: str) -> None:
         """Says so if there is a reason."""
@@ -189,6 +227,14 @@ class Sheets:
         for sheet, part in zip(self.sheets, np.split(unwanted, ends[:-1]), strict=True):
             sheet.leave_out(part)
 
+    def set_aside(self, unwanted: np.ndarray) -> None:
+        others = Sheets([copy.copy(sheet) for sheet in self.sheets], self.options)
+        for sheet in others.sheets:
+            sheet.kept = sheet.kept.copy()
+        others.leave_out(~unwanted, "")
+        self.aside.append(others)
+        self.leave_out(unwanted, "")
+
     def coded_owners(self, strict: bool = True) -> Coded | None:
         """Each row's client: by the client column, or else by its file if there are several."""
         name, missing = self.options.client_column, self.options.missing
@@ -198,15 +244,16 @@ class Sheets:
                 if not text or (text.startswith("#") and value_key(text) in missing):
                     raise self.error(ids.first_row(text), name, "the value is missing")
             return ids
-        paths = [sheet.table.path for sheet in self.sheets]
-        if len({path.stem for path in paths}) < len(paths):
-            raise FedAvgError(f"Files in {paths[0].parent} differ only in extension. Keep one.")
+        roles, paths = zip(*((one.role, one.table.path) for one in self.sheets), strict=True)
+        for role, count in collections.Counter(roles).items():
+            if count > 1 and role.part == client_files.TRAIN:
+                names = [p.name for p, one in zip(paths, roles, strict=True) if one == role]
+                raise FedAvgError(f"{' and '.join(names)} are one client's files. Keep one.")
         files = [
-            Coded([sheet.table.path.stem], np.zeros(len(sheet), int))
-            for sheet in self.sheets
-            if len(sheet)
+            Coded([one.role.client], np.zeros(len(one), int)) for one in self.sheets if len(one)
         ]
-        return Coded.joined(files) if paths[1:] else None
+        trained = [role for role in roles if role.part == client_files.TRAIN]
+        return Coded.joined(files) if (trained or roles)[1:] else None
 
     def owners(self, strict: bool = True) -> list[str] | None:
         ids = self.coded_owners(strict)

@@ -1,5 +1,0 @@
-"""A forwarder, for programs written against release 0.1.0."""
-
-from tff_fedavg.core.internals.keras_2.masking import masked_rows
-
-__all__ = ["masked_rows"]

@@ -1,5 +1,0 @@
-"""A forwarder, for programs written against release 0.1.0."""
-
-from tff_fedavg.core.internals.patching import override
-
-__all__ = ["override"]

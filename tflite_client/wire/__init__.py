@@ -1,0 +1,1 @@
+"""What travels: the protocol, compression, and a device's side of each way of summing."""

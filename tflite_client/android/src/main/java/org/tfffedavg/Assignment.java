@@ -18,14 +18,17 @@ final class Assignment {
     }
   }
 
-  /** A report as integers: on the round's grid, or without one where that is null. */
+  /** A report as integers: an update needs the roster's grid, and metric sums do not. */
   private interface Encoding {
-    int[] on(JSONObject grid) throws JSONException;
+    int[] on(JSONObject roster) throws JSONException;
   }
 
   private final Connection connection;
   private final JSONObject task;
   private final Map<String, String> headers = new HashMap<>();
+
+  /** A masked sum of fewer is not opened. */
+  int leastSurvivors = 2;
 
   Assignment(Connection connection, JSONObject task) throws JSONException {
     this.connection = connection;
@@ -42,7 +45,13 @@ final class Assignment {
     return response;
   }
 
-  /** The weights that travel, then the algorithm's own broadcast. */
+  private void send(String method, String path, Object body, String kind, Object readable)
+      throws IOException, JSONException, LeftOut {
+    connection.audit(kind, body, readable);
+    call(method, path, body);
+  }
+
+  /** The weights, then the algorithm's own broadcast. */
   float[] receive(int count) throws IOException, JSONException, LeftOut {
     byte[] body = call("GET", "weights", null).body;
     if (body.length != 4L * count) {
@@ -51,17 +60,17 @@ final class Assignment {
     return Bytes.toFloats(body);
   }
 
-  /** Its place goes to another device. The cause is `diverged` or `client_error`. */
+  /** Its place goes to another device. The cause is `diverged`, `unfit` or `client_error`. */
   void withdraw(String cause) {
     headers.put("X-Cause", cause);
     try {
-      call("DELETE", "report", null);
+      send("DELETE", "report", null, "withdrawal", new JSONObject().put("cause", cause));
     } catch (IOException | JSONException | LeftOut e) {
       // The deadline frees the place as well.
     }
   }
 
-  void report(float[] delta, float[] upload, WeightRanges ranges, int examples, float loss, int key)
+  void report(float[] delta, float[] upload, int examples, float loss, int key)
       throws IOException, JSONException, LeftOut {
     try {
       Encoder.checkFinite(delta);
@@ -72,22 +81,19 @@ final class Assignment {
       throw new LeftOut("its training diverged");
     }
     if (!task.isNull("secure")) {
-      reportMasked(
-          grid ->
-              grid == null
-                  ? FixedPoint.encode(task.getJSONObject("secure"), delta, examples, loss)
-                  : Grid.encode(grid, delta, examples, loss, key));
+      reportMasked("update", roster -> Grid.encode(roster.getJSONObject("grid"), delta, examples, loss, key));
       return;
     }
     call("GET", "report", null); // Saves the upload if the round has closed.
     headers.put("X-Examples", String.valueOf(examples));
     headers.put("X-Loss", String.valueOf(loss));
-    float[] sent = ranges.coverReport ? ranges.taken(delta) : delta;
-    byte[] encoded = Compression.encode(task.getJSONObject("compression"), sent, key);
-    call("PUT", "report", Bytes.joined(encoded, Bytes.of(upload)));
+    byte[] encoded = Compression.encode(task.getJSONObject("compression"), delta, key);
+    JSONObject readable = new JSONObject().put("round", task.getInt("round")).put("weights", delta.length);
+    readable.put("examples", examples).put("loss", (double) loss);
+    send("PUT", "report", Bytes.joined(encoded, Bytes.of(upload)), "update", readable);
   }
 
-  void reportSums(double[] sums) throws IOException, JSONException, LeftOut {
+  void reportSums(double[] sums, String kind, JSONObject readable) throws IOException, JSONException, LeftOut {
     boolean isSecure = !task.isNull("secure");
     for (double sum : sums) {
       if (!(Math.abs(sum) < (isSecure ? Limbs.LARGEST : 1e38))) {
@@ -96,24 +102,26 @@ final class Assignment {
       }
     }
     if (isSecure) {
-      reportMasked(grid -> Limbs.of(sums));
+      reportMasked(kind, roster -> Limbs.of(sums));
     } else {
-      call("PUT", "report", Bytes.of(sums));
+      send("PUT", "report", Bytes.of(sums), kind, readable);
     }
   }
 
-  private void reportMasked(Encoding encoding) throws IOException, JSONException, LeftOut {
+  private void reportMasked(String kind, Encoding encoding) throws IOException, JSONException, LeftOut {
     try {
       SecureClient client = new SecureClient();
-      call("PUT", "secure/keys", client.keys());
+      client.leastSurvivors = leastSurvivors;
+      JSONObject keys = client.keys();
+      send("PUT", "secure/keys", keys, "secure/keys", keys);
       JSONObject roster = waitFor("roster", "index threshold peers grid");
       JSONObject grid = roster.optJSONObject("grid");
-      Protocol.checkRequired(grid, "The server", "scale low high offset width clip rotation_key measures");
-      call("PUT", "secure/shares", client.shares(roster));
-      int[] values = encoding.on(grid);
+      Protocol.checkRequired(grid, "The server", "scale low high offset width clip rotation_key measures base");
+      send("PUT", "secure/shares", client.shares(roster), "secure/shares", null);
+      int[] values = encoding.on(roster);
       byte[] masked = client.masked(waitFor("inbox", ""), values);
-      call("PUT", "report", grid == null ? masked : Grid.pack(grid, masked));
-      call("PUT", "secure/reveal", client.reveal(waitFor("survivors", "survivors")));
+      send("PUT", "report", grid == null ? masked : Grid.pack(grid, masked), "masked " + kind, null);
+      send("PUT", "secure/reveal", client.reveal(waitFor("survivors", "survivors")), "secure/reveal", null);
     } catch (GeneralSecurityException e) {
       throw (LeftOut) new LeftOut(e.getMessage()).initCause(e);
     }

@@ -15,13 +15,17 @@ public final class Bundle {
   static final String MANIFEST = "manifest.json";
   static final String MODEL = "model.tflite";
   private static final String WEIGHTS = "weights.npy";
-  private static final int FORMAT_VERSION = 2;
+  private static final int FORMAT_VERSION = 4;
 
   final File folder;
   final int version;
   final int batchSize;
   final int numOutputs;
   final boolean hasBatchStatistics;
+  /** Whether `x` goes through `encode` first, and how many values the other signatures take. */
+  final boolean hasFront;
+
+  final int takenCount;
   final DataSpec spec;
   /** Null unless the model takes a table's rows. */
   final Table table;
@@ -44,12 +48,15 @@ public final class Bundle {
         manifest,
         "The bundle",
         "format_version sha256 batch_size inputs tensors num_outputs has_batch_statistics data"
-            + " operators exchange outputs preprocessing output_kind inference");
+            + " operators exchange outputs preprocessing output_kind inference has_front");
     version = manifest.getInt("format_version");
     batchSize = manifest.getInt("batch_size");
     numOutputs = manifest.getInt("num_outputs");
     hasBatchStatistics = manifest.getBoolean("has_batch_statistics");
     spec = new DataSpec(manifest.getJSONObject("data"));
+    hasFront = manifest.optBoolean("has_front");
+    takenCount =
+        hasFront ? Json.size(manifest.getJSONObject("inputs").getJSONObject("x"), "shape") / batchSize : spec.featureCount;
     JSONObject preprocessing = manifest.optJSONObject("preprocessing");
     table = preprocessing == null && spec.featureNames.isEmpty() ? null : new Table(preprocessing, spec);
     outputKind = manifest.optString("output_kind", version == 1 ? "logits" : "numbers");

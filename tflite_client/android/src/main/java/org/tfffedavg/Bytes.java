@@ -6,8 +6,10 @@ import java.io.FileInputStream;
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.io.OutputStream;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.DoubleBuffer;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.util.Arrays;
@@ -43,6 +45,18 @@ final class Bytes {
     return ByteBuffer.allocate(first.length + second.length).put(first).put(second).array();
   }
 
+  static double[] joined(Iterable<double[]> parts) {
+    int size = 0;
+    for (double[] part : parts) {
+      size += part.length;
+    }
+    DoubleBuffer whole = DoubleBuffer.allocate(size);
+    for (double[] part : parts) {
+      whole.put(part);
+    }
+    return whole.array();
+  }
+
   static byte[] of(int[] values) {
     byte[] bytes = new byte[4 * values.length];
     littleEndian(bytes).asIntBuffer().put(values);
@@ -73,6 +87,19 @@ final class Bytes {
     return bytes;
   }
 
+  /** java.util.Base64 needs Android 8. */
+  static byte[] fromBase64(String text) {
+    String digits = text.replace("=", "");
+    byte[] bytes = new byte[digits.length() * 6 / 8];
+    for (int i = 0, bits = 0; i < digits.length(); i++) {
+      bits = bits << 6 | "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/".indexOf(digits.charAt(i));
+      if (i % 4 > 0) {
+        bytes[i * 6 / 8] = (byte) (bits >> 6 - i % 4 * 2);
+      }
+    }
+    return bytes;
+  }
+
   static String sha256(byte[] bytes) {
     try {
       return hex(MessageDigest.getInstance("SHA-256").digest(bytes));
@@ -84,14 +111,19 @@ final class Bytes {
   static byte[] read(InputStream stream, long limit) throws IOException {
     try (InputStream input = stream) {
       ByteArrayOutputStream content = new ByteArrayOutputStream();
-      byte[] block = new byte[1 << 16];
-      for (int count; (count = input.read(block)) >= 0; ) {
-        content.write(block, 0, count);
-        if (content.size() > limit) {
-          throw new FedAvgException("Expected at most " + limit + " bytes, and got more.");
-        }
-      }
+      copy(input, content, limit);
       return content.toByteArray();
+    }
+  }
+
+  static void copy(InputStream input, OutputStream output, long limit) throws IOException {
+    byte[] block = new byte[1 << 16];
+    long copied = 0;
+    for (int count; (count = input.read(block)) >= 0; ) {
+      output.write(block, 0, count);
+      if ((copied += count) > limit) {
+        throw new FedAvgException("Expected at most " + limit + " bytes, and got more.");
+      }
     }
   }
 

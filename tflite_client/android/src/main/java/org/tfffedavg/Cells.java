@@ -3,9 +3,14 @@ package org.tfffedavg;
 import java.math.BigDecimal;
 import java.text.Normalizer;
 import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -58,7 +63,37 @@ final class Cells {
     return squeezed(folded(Normalizer.normalize(name, Normalizer.Form.NFKC).replace("\ufeff", "")));
   }
 
-  /** So do categories, with or without a full stop. 3.0 is 3. */
+  private static String joinedWords(String name) {
+    return headerKey(name).replaceAll("[ _.-]+", " ").trim().replaceAll("(?<![0-9]) | (?![0-9])", "");
+  }
+
+  /** Visit Date becomes a known visit_date, unless another name could be meant as well. */
+  static <T> Map<String, T> respelled(Map<String, T> cells, Map<String, String> knownByKey) {
+    Set<String> absent = new HashSet<>(knownByKey.keySet());
+    List<String> unknown = new ArrayList<>();
+    for (String name : cells.keySet()) {
+      if (!absent.remove(headerKey(name))) {
+        unknown.add(joinedWords(name));
+      }
+    }
+    Map<String, String> meant = new HashMap<>();
+    for (String key : absent) {
+      String words = joinedWords(key);
+      boolean isClear = !words.isEmpty() && !meant.containsKey(words) && Collections.frequency(unknown, words) == 1;
+      meant.put(words, isClear ? knownByKey.get(key) : null);
+    }
+    if (meant.isEmpty()) {
+      return cells;
+    }
+    Map<String, T> renamed = new LinkedHashMap<>();
+    for (Map.Entry<String, T> cell : cells.entrySet()) {
+      String name = knownByKey.containsKey(headerKey(cell.getKey())) ? null : meant.get(joinedWords(cell.getKey()));
+      renamed.put(name == null ? cell.getKey() : name, cell.getValue());
+    }
+    return renamed;
+  }
+
+  /** Categories match as headers do, with or without a full stop. 3.0 is 3. */
   static String valueKey(String cell) {
     String key = headerKey(cell);
     int end = key.length();

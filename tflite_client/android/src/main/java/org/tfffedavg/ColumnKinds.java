@@ -1,6 +1,7 @@
 package org.tfffedavg;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
@@ -16,8 +17,25 @@ final class ColumnKinds {
       Pattern.compile(
           "unnamed: ?[0-9]+(\\.[0-9]+)?|(row|case|record)?[ _.]?(id|index|idx|no\\.?|nr|number)|row|#|level_0");
   private static final Pattern ID_NAME = Pattern.compile(".*([ _.-](id|Id|ID)|[a-z](Id|ID))");
+  private static final String ROLES = "patient|doctor|physician|clinician|surgeon";
+  private static final String PEOPLE = ROLES + "|subject|participant|person|customer|employee|student|member";
+  private static final Pattern PERSONAL =
+      Pattern.compile(
+          "((" + PEOPLE + "|full|first|last|given|family|middle|user)[ _.-]?)?name|" + ROLES
+              + "|(" + PEOPLE + ")[ _.-]?(id|no\\.?|nr|number|code|#)|surname|address|mrn|ssn");
 
   private ColumnKinds() {}
+
+  static boolean namesIds(String name) {
+    return ID_NAME.matcher(name).matches() || Cells.headerKey(name).equals("id");
+  }
+
+  /** A column `patient` of yes and no names nobody. */
+  static boolean namesPeople(String name, List<String> keys) {
+    Set<String> others = new HashSet<>(keys);
+    others.removeAll(Arrays.asList("", "0", "1", "false", "true", "no", "yes"));
+    return !others.isEmpty() && PERSONAL.matcher(Cells.headerKey(name)).matches();
+  }
 
   static <T> Map<T, Integer> counted(List<T> values) {
     Map<T, Integer> counts = new HashMap<>();
@@ -44,21 +62,27 @@ final class ColumnKinds {
     if (sample.isEmpty()) {
       return new HashSet<>(known).size() > 1 ? "category" : "empty";
     }
+    if (namesPeople(name, keys)) {
+      return "identifier";
+    }
     Map<String, Integer> counts = counted(sample);
     double total = sample.size();
     int dates = 0;
+    int inDigits = 0;
+    boolean isNamed = DateCells.namesDates(name);
     int nonNumbers = 0;
     int rarest = Integer.MAX_VALUE;
     int words = 0;
     for (Map.Entry<String, Integer> cell : counts.entrySet()) {
       words += Cells.squeezed(cell.getKey()).split(" ").length;
+      inDigits += DateCells.isDateInDigits(cell.getKey(), isNamed) ? cell.getValue() : 0;
       if (!NumberCells.looksNumeric(cell.getKey())) {
         nonNumbers += cell.getValue();
         dates += DateCells.looksLikeDate(cell.getKey()) ? cell.getValue() : 0;
         rarest = Math.min(rarest, cell.getValue());
       }
     }
-    if (dates >= total / 2) {
+    if (dates >= total / 2 || dates + inDigits >= 0.9 * total) {
       return "date";
     }
     if (nonNumbers <= total / 2) {
@@ -66,7 +90,7 @@ final class ColumnKinds {
       if (nonNumbers > 0 && counts.size() <= FEW && rarest >= Math.max(5, total / FEW)) {
         return "category";
       }
-      return countsRows(name, cells) ? "row counter" : "number";
+      return countsRows(name, cells) ? "row counter" : namesIds(name) ? "identifier" : "number";
     }
     if (counts.size() > total / 4 && words >= 2.5 * counts.size()) {
       return "text";

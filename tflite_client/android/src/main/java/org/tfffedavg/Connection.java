@@ -1,5 +1,6 @@
 package org.tfffedavg;
 
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
@@ -11,6 +12,8 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import javax.net.ssl.HttpsURLConnection;
 import javax.net.ssl.SSLPeerUnverifiedException;
 import org.json.JSONException;
@@ -28,6 +31,8 @@ final class Connection {
     final byte[] body;
     String location;
     long retryAfterMillis;
+    /** Where the body is a range of a file. */
+    long wholeSize;
 
     Response(int status, byte[] body) {
       this.status = status;
@@ -70,7 +75,7 @@ final class Connection {
 
   private final FederatedClient.Builder settings;
   private final Cancellation cancellation;
-  private final long patienceMillis;
+  long patienceMillis;
   private final URL server;
   private final String deviceKey;
 
@@ -88,7 +93,14 @@ final class Connection {
   }
 
   Response request(String method, String path, Object body) throws IOException {
+    if (!method.equals("GET")) {
+      audit(path.replace("/v1/", ""), body, body instanceof JSONObject ? body : null);
+    }
     return request(method, path, body, Collections.<String, String>emptyMap());
+  }
+
+  void audit(String kind, Object body, Object readable) throws IOException {
+    AuditLog.add(settings, kind, content(body).length, readable);
   }
 
   Response get(String path) throws IOException {
@@ -99,11 +111,14 @@ final class Connection {
     return response;
   }
 
-  /** The body is a JSONObject, bytes or null. Every request of the protocol is safe to repeat. */
+  /**
+   * The body is a JSONObject, bytes or null, which the caller has audited. Every request of the
+   * protocol is safe to repeat.
+   */
   Response request(String method, String path, Object body, Map<String, String> headers)
       throws IOException {
     long started = System.nanoTime();
-    for (long delay = 250; ; delay = Math.min(2 * delay, 8000)) {
+    for (long delay = 250; ; ) {
       cancellation.check();
       IOException problem;
       long asked = 0;
@@ -126,10 +141,12 @@ final class Connection {
         }
         problem = e;
       }
-      if ((System.nanoTime() - started) / 1_000_000 + asked >= patienceMillis) {
+      long silent = (System.nanoTime() - started) / 1_000_000;
+      if (silent + asked >= patienceMillis) {
         throw problem;
       }
       cancellation.sleep(asked + (long) (delay * (1 + Math.random()) / 2));
+      delay = Math.min(2 * delay, Math.min(Math.max(silent / 4, 8000), 60_000));
     }
   }
 
@@ -179,6 +196,9 @@ final class Connection {
       if (settings.tls != null && http instanceof HttpsURLConnection) {
         ((HttpsURLConnection) http).setSSLSocketFactory(settings.tls);
       }
+      if (settings.pin != null && http instanceof HttpsURLConnection) {
+        settings.pin.applyTo((HttpsURLConnection) http);
+      }
       http.setConnectTimeout(TIMEOUT_MILLIS);
       http.setReadTimeout(TIMEOUT_MILLIS);
       http.setInstanceFollowRedirects(false);
@@ -198,17 +218,31 @@ final class Connection {
       }
       int status = http.getResponseCode();
       InputStream stream = status < 400 ? http.getInputStream() : http.getErrorStream();
-      byte[] answer = stream == null ? new byte[0] : Bytes.read(stream, ANSWER_LIMIT);
-      if (answer.length < http.getContentLength() && status != 401) {
+      Matcher range = Pattern.compile(".*/([0-9]{1,18})").matcher(String.valueOf(http.getHeaderField("Content-Range")));
+      boolean isRange = status == 206 && range.matches();
+      byte[] answer = stream == null ? new byte[0] : isRange ? untilCut(stream) : Bytes.read(stream, ANSWER_LIMIT);
+      if (answer.length < (isRange ? 1 : http.getContentLength()) && status != 401) {
         throw new IOException("The server's answer was cut off.");
       }
       Response response = new Response(status, answer);
+      response.wholeSize = isRange ? Long.parseLong(range.group(1)) : 0;
       response.location = http.getHeaderField("Location");
       response.retryAfterMillis = retryAfterMillis(http);
       return response;
     } finally {
       http.disconnect();
     }
+  }
+
+  /** What came of a range is worth keeping though it was cut. */
+  private static byte[] untilCut(InputStream stream) {
+    ByteArrayOutputStream content = new ByteArrayOutputStream();
+    try (InputStream input = stream) {
+      Bytes.copy(input, content, ANSWER_LIMIT);
+    } catch (IOException cut) {
+      Log.warn("A download was cut, and goes on: " + cut.getMessage());
+    }
+    return content.toByteArray();
   }
 
   /** From a number of seconds, or a date. */

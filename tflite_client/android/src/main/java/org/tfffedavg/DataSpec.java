@@ -9,10 +9,24 @@ import org.json.JSONObject;
 /** One example's form: the `data` of a manifest. */
 final class DataSpec {
   final int featureCount;
+  /** Whether the last of those values is the example's weight. */
+  final boolean isWeighted;
+
+  final boolean isPadded;
+  /** The rows in a window, or 0; and how many rows after its last the label lies. */
+  final int window;
+
+  final int horizon;
+  /** Null, or the end of each interval that the model has a hazard for. */
+  final double[] survivalTimes;
+  /** Null where the targets are not scaled. */
+  final double[] targetMean;
+
+  final double[] targetScale;
   final int labelCount;
   final int numClasses;
   final boolean isSequence;
-  /** classes, numbers, multilabel, or inputs for a reconstruction. */
+  /** classes, numbers, multilabel, survival, or inputs for a reconstruction. */
   final String targets;
 
   final List<Field> inputs;
@@ -32,8 +46,16 @@ final class DataSpec {
         data,
         "The bundle",
         "input_shape num_classes label_shape class_names feature_names feature_mean feature_scale"
-            + " targets inputs outputs target_names target_mean target_scale");
-    featureCount = Json.size(data, "input_shape");
+            + " targets inputs outputs target_names target_mean target_scale encoder"
+            + " is_weighted is_padded survival_times horizon");
+    isWeighted = data.optBoolean("is_weighted");
+    isPadded = data.optBoolean("is_padded");
+    window = data.has("horizon") ? data.getJSONArray("input_shape").getInt(0) : 0;
+    horizon = data.optInt("horizon");
+    survivalTimes = Json.numbers(data, "survival_times");
+    targetMean = Json.numbers(data, "target_mean");
+    targetScale = Json.numbers(data, "target_scale");
+    featureCount = Json.size(data, "input_shape") + (isWeighted ? 1 : 0);
     labelCount = Json.size(data, "label_shape");
     isSequence = data.getJSONArray("label_shape").length() > 0;
     numClasses = data.getInt("num_classes");

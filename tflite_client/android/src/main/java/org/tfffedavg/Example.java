@@ -11,6 +11,8 @@ import java.util.TimeZone;
 
 /** One example as the app has it. The bundle's own preprocessing makes it fit the model. */
 public final class Example {
+  static final String WEIGHT = "sample_weight";
+
   /** float[], long[] or byte[], or a map of them; or for a row, a map of String, Double or null. */
   final Object input;
 
@@ -69,6 +71,17 @@ public final class Example {
   /** Several targets by name, given as for {@link #ofInputs}. */
   public Example withTargets(Map<String, ?> targets) {
     return new Example(input, isRow, arrays(targets));
+  }
+
+  /** How much it counts in training, for a model that was made with weights. A row has its column. */
+  public Example withWeight(float weight) {
+    if (isRow) {
+      throw new IllegalStateException("A table's row has its weight in the run's weight column.");
+    }
+    Map<String, Object> arrays =
+        new LinkedHashMap<>(input instanceof Map ? named(input) : Collections.singletonMap("x", input));
+    arrays.put(WEIGHT, new float[] {weight});
+    return new Example(Collections.unmodifiableMap(arrays), false, label);
   }
 
   /** A float[], a byte[] of pixels, or a Map by name. Do not change it. */

@@ -18,22 +18,29 @@ public final class FederatedClient implements Closeable {
 
   private final Builder settings;
   private final ModelStore store;
+  private final Site site;
   private Trainer trainer;
   private String tried;
   private int acceptedReports;
+  private boolean hasJoined;
 
   private FederatedClient(Builder settings) {
     this.settings = settings;
     store = new ModelStore(settings.storage);
+    site = new Site(settings);
   }
 
   public int getAcceptedReports() {
     return acceptedReports;
   }
 
-  /** Takes part until the run ends. */
+  /** Takes part until the run ends. Once it has joined, it waits out a server that is away. */
   public void runUntilDone(Cancellation cancellation) throws IOException {
-    for (long wait; (wait = step(cancellation)) != DONE; ) {
+    while (true) {
+      long wait = step(cancellation, settings.joinedPatienceMillis);
+      if (wait == DONE) {
+        return;
+      }
       cancellation.sleep(wait);
     }
   }
@@ -46,19 +53,29 @@ public final class FederatedClient implements Closeable {
    * @throws java.util.concurrent.CancellationException if cancelled
    */
   public long step(Cancellation cancellation) throws IOException {
-    Connection connection = new Connection(settings, cancellation, settings.patienceMillis);
+    return step(cancellation, settings.patienceMillis);
+  }
+
+  private long step(Cancellation cancellation, long joinedPatienceMillis) throws IOException {
+    Connection connection =
+        new Connection(settings, cancellation, hasJoined ? joinedPatienceMillis : settings.patienceMillis);
     try {
       Connection.Response response = connection.request("POST", "/v1/checkin", hello().put("wants_model", true));
       if (response.status != 200) {
         throw new FedAvgException("The server refused the check-in: " + response.reason() + ".");
       }
       JSONObject answer = response.json();
+      hasJoined = true;
+      connection.patienceMillis = joinedPatienceMillis;
       switch (answer.getString("status")) {
         case "done":
-          finish(answer.optJSONObject("final"), cancellation);
+          finish(answer.getJSONObject("final"), cancellation);
           return DONE;
         case "survey":
-          return answerSurvey(connection, answer);
+          throw new FedAvgException("The server asks for categories as text. It needs an upgrade.");
+        case "describe":
+          return describe(connection, answer);
+        case "summarise":
         case "train":
         case "evaluate":
           return takePart(connection, answer, cancellation);
@@ -68,6 +85,8 @@ public final class FederatedClient implements Closeable {
           double from = window.getDouble(0);
           return waiting((long) Math.ceil(1000 * (from + Math.random() * (window.getDouble(1) - from))));
       }
+    } catch (UnfitException e) {
+      return decline(connection, e);
     } catch (Connection.Busy e) {
       return waiting((long) (e.millis * (1 + Math.random() / 10)));
     } catch (JSONException | IllegalArgumentException e) {
@@ -78,7 +97,8 @@ public final class FederatedClient implements Closeable {
   private JSONObject hello() throws JSONException {
     JSONArray capabilities = new JSONArray(Protocol.CAPABILITIES);
     if (settings.examples instanceof RawExamples) {
-      capabilities.put("survey");
+      // A server that asks for the older survey would otherwise let this client wait for ever.
+      capabilities.put("summed_survey").put("survey");
     }
     return new JSONObject().put("client_id", settings.clientId).put("capabilities", capabilities);
   }
@@ -104,8 +124,6 @@ public final class FederatedClient implements Closeable {
     Connection connection = new Connection(settings, cancellation, 0);
     float[] weights = null;
     try {
-      // A server of release 0.1.0 says nothing of the final model, but has it too.
-      terms = terms == null ? connection.get("/v1/model").json() : terms;
       open(connection, terms.getString("bundle"));
       weights = Bytes.toFloats(connection.get("/v1/model/weights").body);
       connection.request("POST", "/v1/checkin", hello()); // It only lets the server go sooner.
@@ -115,27 +133,48 @@ public final class FederatedClient implements Closeable {
       }
     }
     if (weights != null) {
-      new Rounds(settings, trainer, cancellation).finish(terms, weights);
+      new Rounds(settings, site, trainer, cancellation).finish(terms, weights);
     }
     settings.listener.onDone();
   }
 
-  private long answerSurvey(Connection connection, JSONObject request) throws IOException, JSONException {
-    Protocol.checkRequired(request, "The server", "status options");
-    if (settings.requireSecureAggregation) {
-      throw new FedAvgException("The server asks for the table's statistics in the clear. None was sent.");
+  /** Tells the server why, so that it need not wait. Too few rows may yet become enough. */
+  private long decline(Connection connection, UnfitException fault) throws IOException {
+    connection.patienceMillis = settings.patienceMillis; // Last words are not worth a long wait.
+    try {
+      JSONObject message = new JSONObject().put("client_id", settings.clientId).put("reason", fault.reason);
+      connection.request("PUT", "/v1/decline", message.putOpt("column", fault.column));
+    } catch (IOException | JSONException e) {
+      fault.addSuppressed(e);
     }
-    JSONObject summary = Survey.summary(request.getJSONObject("options"), settings.examples);
-    if (summary == null) {
-      return waiting(WITHOUT_ROWS_MILLIS);
+    if (!fault.reason.equals("few_rows")) {
+      throw fault;
     }
-    JSONObject message = new JSONObject().put("client_id", settings.clientId).put("summary", summary);
+    settings.listener.onLeftOut(0, fault.getMessage());
+    return waiting(WITHOUT_ROWS_MILLIS);
+  }
+
+  private long describe(Connection connection, JSONObject request) throws IOException, JSONException {
+    Protocol.checkAssignment(request);
+    JSONObject form = site.respondent(request, !request.getJSONObject("protection").isNull("hidden")).form();
+    JSONObject message = new JSONObject().put("client_id", settings.clientId).put("form", form);
     Connection.Response response = connection.request("PUT", "/v1/survey", message);
     if (response.status != 200 && response.status != 410) {
       String detail = response.isFromCoordinator() ? Json.text(response.json(), "detail") : null;
       throw new FedAvgException("The server refused this table: " + (detail == null ? response.reason() : detail));
     }
     return 0;
+  }
+
+  private void summarise(JSONObject task, Assignment assignment) throws IOException, JSONException, Assignment.LeftOut {
+    Survey survey = site.respondent(task, !task.isNull("secure"));
+    if (survey.size() > task.getInt("max_examples")) {
+      throw new FedAvgException("The server takes at most " + task.getInt("max_examples") + " examples.");
+    }
+    JSONObject question = task.getJSONObject("question");
+    double[] answer = survey.answer(question, task.optBoolean("admitted"));
+    assignment.leastSurvivors = site.policy.needsHiding(survey.size(), true) ? Protocol.LEAST_HIDDEN : 2;
+    assignment.reportSums(answer, "survey/" + question.getString("stage"), survey.readable);
   }
 
   private void open(Connection connection, String name) throws IOException {
@@ -155,12 +194,14 @@ public final class FederatedClient implements Closeable {
     boolean trains = task.getString("status").equals("train");
     try {
       Protocol.checkAssignment(task);
-      if (settings.requireSecureAggregation && task.isNull("secure")) {
-        throw new FedAvgException("The server does not use secure aggregation, so nothing was sent.");
+      if (task.getString("status").equals("summarise")) {
+        summarise(task, assignment);
+        return 0;
       }
+      site.policy.checkProtection(!task.isNull("secure"), task.optJSONObject("protection"));
       settings.listener.onRoundStarted(round, trains);
       open(connection, task.getString("bundle"));
-      double loss = new Rounds(settings, trainer, cancellation).takePart(task, assignment);
+      double loss = new Rounds(settings, site, trainer, cancellation).takePart(task, assignment);
       acceptedReports += trains ? 1 : 0;
       settings.listener.onReported(round, trains, loss);
     } catch (Assignment.LeftOut | ExampleStore.DeletedException e) {
@@ -169,8 +210,9 @@ public final class FederatedClient implements Closeable {
       }
       tried = task.getString("token");
       settings.listener.onLeftOut(round, e.getMessage());
-    } catch (FedAvgException e) {
-      assignment.withdraw("client_error");
+    } catch (FedAvgException | OutOfMemoryError | LinkageError e) {
+      connection.patienceMillis = settings.patienceMillis;
+      assignment.withdraw(e instanceof UnfitException ? "unfit" : "client_error");
       throw e;
     }
     return 0;
@@ -192,8 +234,11 @@ public final class FederatedClient implements Closeable {
     final ModelRunner.Factory runners;
     String token;
     SSLSocketFactory tls;
+    Pin pin;
     long patienceMillis = 60_000;
+    long joinedPatienceMillis = 7 * 24 * 3_600_000L;
     boolean requireSecureAggregation;
+    Policy policy = new Policy.Builder().build();
     boolean allowInsecure;
     ProgressListener listener = new ProgressListener() {};
 
@@ -226,9 +271,24 @@ public final class FederatedClient implements Closeable {
       return this;
     }
 
-    /** How long to keep retrying a server that does not answer. The default is a minute. */
+    /** Trusts only the certificate with this SHA-256 hash, as {@code serve} prints it. */
+    public Builder pin(String hash) {
+      pin = new Pin(hash);
+      return this;
+    }
+
+    /**
+     * How long to keep retrying a server that does not answer. The default is a minute, and in
+     * {@link FederatedClient#runUntilDone} a week once the device has joined.
+     */
     public Builder patienceMillis(long millis) {
-      patienceMillis = millis;
+      patienceMillis = joinedPatienceMillis = millis;
+      return this;
+    }
+
+    /** What may leave this device. */
+    public Builder policy(Policy policy) {
+      this.policy = policy;
       return this;
     }
 
@@ -250,7 +310,7 @@ public final class FederatedClient implements Closeable {
     public FederatedClient build() {
       URI uri = URI.create(server);
       boolean isLocal = Connection.isLoopback(String.valueOf(uri.getHost()));
-      boolean plainAllowed = "http".equals(uri.getScheme()) && (isLocal || allowInsecure);
+      boolean plainAllowed = "http".equals(uri.getScheme()) && (isLocal || allowInsecure) && pin == null;
       if (!"https".equals(uri.getScheme()) && !plainAllowed) {
         throw new IllegalArgumentException("The server's URL must be https, or see allowInsecure.");
       }

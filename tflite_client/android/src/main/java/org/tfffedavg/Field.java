@@ -2,6 +2,7 @@ package org.tfffedavg;
 
 import java.lang.reflect.Array;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -32,10 +33,14 @@ final class Field {
     return fields;
   }
 
-  /** Fills a row from one array, or from a map with an array for each field. */
-  static void pack(Object values, List<Field> fields, String what, float[] row) throws FedAvgException {
+  /** Fills a row from one array, or from a map with an array for each field. `padding` may be null. */
+  static void pack(Object values, List<Field> fields, String what, float[] row, Float padding)
+      throws FedAvgException {
+    if (padding != null) {
+      Arrays.fill(row, padding);
+    }
     if (!(values instanceof Map)) {
-      new Field(what, row.length, "").put(values, row, 0);
+      new Field(what, row.length, "").put(values, row, 0, padding != null);
       return;
     }
     Map<String, Object> arrays = Example.named(values);
@@ -50,12 +55,12 @@ final class Field {
     }
     int first = 0;
     for (Field field : fields) {
-      first += field.put(arrays.get(field.name), row, first);
+      first += field.put(arrays.get(field.name), row, first, padding != null);
     }
   }
 
-  private int put(Object array, float[] row, int first) throws FedAvgException {
-    if (Array.getLength(array) != size) {
+  private int put(Object array, float[] row, int first, boolean mayBeShort) throws FedAvgException {
+    if (Array.getLength(array) > size || (Array.getLength(array) < size && !mayBeShort)) {
       throw new FedAvgException("has " + Array.getLength(array) + " values as its " + name + ", not " + size);
     }
     if (dtype.equals("uint8") && array instanceof long[]) {
@@ -63,7 +68,7 @@ final class Field {
     }
     boolean isWhole = dtype.equals("int64");
     boolean arePixels = array instanceof byte[] && (dtype.isEmpty() || dtype.equals("uint8"));
-    for (int i = 0; i < size; i++) {
+    for (int i = 0; i < Array.getLength(array); i++) {
       double value =
           array instanceof float[]
               ? ((float[]) array)[i]

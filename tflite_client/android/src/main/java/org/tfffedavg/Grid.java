@@ -11,19 +11,30 @@ final class Grid {
 
   private Grid() {}
 
+  /** The factor that brings an update within a norm. */
+  private static double shrinkage(float[] delta, double clip) {
+    double squares = 0;
+    for (double value : delta) {
+      squares += value * value;
+    }
+    return clip / Math.max(Math.sqrt(squares), clip);
+  }
+
   static int[] encode(JSONObject grid, float[] delta, int examples, float loss, int key)
       throws JSONException {
     if (!grid.isNull("rotation_key")) {
       delta = Compression.rotate(delta, Randomness.uploadStream(grid.getInt("rotation_key"), 0));
     }
     boolean isPrivate = !grid.isNull("clip");
-    double factor = isPrivate ? FixedPoint.shrinkage(delta, grid.getDouble("clip")) : examples;
+    double factor = isPrivate ? shrinkage(delta, grid.getDouble("clip")) : examples;
     double scale = grid.getDouble("scale");
     double offset = grid.getDouble("offset");
-    int low = grid.getInt("low");
-    int high = grid.getInt("high");
+    long low = grid.getLong("low");
+    long high = grid.getLong("high");
+    long base = grid.optLong("base");
+    int digits = delta.length * (base > 0 ? 2 : 1);
     int stream = Randomness.uploadStream(key, 2);
-    int[] values = new int[delta.length + TRAILER];
+    int[] values = new int[digits + TRAILER];
     double cut = 0;
     double squares = 0;
     for (int i = 0; i < delta.length; i++) {
@@ -31,7 +42,13 @@ final class Grid {
       double exact = value * scale + offset;
       cut += exact < low || exact > high ? 1 : 0;
       squares += value * value;
-      values[i] = (int) Math.max(low, Math.min(high, Math.floor(exact + Randomness.uniform(stream, i))));
+      long level = (long) Math.max(low, Math.min(high, Math.floor(exact + Randomness.uniform(stream, i))));
+      if (base > 0) {
+        long remainder = (level % base + base) % base;
+        values[delta.length + i] = (int) remainder;
+        level = (level - remainder) / base;
+      }
+      values[i] = (int) level;
     }
     double[] sums =
         isPrivate
@@ -40,7 +57,7 @@ final class Grid {
     for (int i = 0; i < sums.length; i++) {
       sums[i] = Math.max(-MOST, Math.min(MOST, sums[i]));
     }
-    System.arraycopy(Limbs.of(sums), 0, values, delta.length, TRAILER);
+    System.arraycopy(Limbs.of(sums), 0, values, digits, TRAILER);
     return values;
   }
 

@@ -41,6 +41,15 @@ final class Json {
     return numbers;
   }
 
+  /** For the audit log, which would drown in a long vector. */
+  static Object shown(double[] values) throws JSONException {
+    JSONArray array = new JSONArray();
+    for (int i = 0; values.length <= 16 && i < values.length; i++) {
+      array.put(Double.isNaN(values[i]) || Double.isInfinite(values[i]) ? JSONObject.NULL : values[i]);
+    }
+    return array.length() == values.length ? array : values.length + " values";
+  }
+
   /** How many values a tensor of this shape has. */
   static int size(JSONObject message, String key) throws JSONException {
     JSONArray shape = message.getJSONArray(key);

@@ -8,6 +8,10 @@ final class Log {
 
   private Log() {}
 
+  static void info(String message) {
+    LOGGER.info(message);
+  }
+
   static void warn(String message) {
     LOGGER.warning(message);
   }

@@ -80,8 +80,7 @@ public final class ModelStore {
       return open(place);
     } catch (IOException absentOrDamaged) {
       for (String file : new String[] {Bundle.MODEL, Bundle.MANIFEST}) {
-        byte[] content = connection.get("/v1/bundles/" + name + "/" + file).body;
-        Bytes.writeAtomically(new File(place, file), content);
+        Download.fetch(connection, "/v1/bundles/" + name + "/" + file, new File(place, file));
       }
       return open(place);
     }

@@ -11,7 +11,8 @@ final class NumberCells {
   private static final Pattern NEGATIVE = Pattern.compile("\\(([0-9][^()]*)\\)|([0-9][0-9.,]*)-");
   private static final Pattern SPACED = Pattern.compile("[+-]?[1-9][0-9]{0,2}([ '\u2019][0-9]{3})+([.,][0-9]+)?");
   private static final Pattern GROUPED = Pattern.compile("[+-]?[0-9]+([.,][0-9]{3})+([.,][0-9]+)?");
-  private static final Pattern IN_DOUBT = Pattern.compile("[+-]?[1-9][0-9]{0,2},[0-9]{3}");
+  private static final Pattern IN_DOUBT = Pattern.compile("[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}");
+  static final String AMBIGUOUS = "is ambiguous: thousands or a fraction? Give it as a Number";
 
   private NumberCells() {}
 
@@ -36,10 +37,28 @@ final class NumberCells {
     return NUMBER.matcher(text).matches() || GROUPED.matcher(text).matches();
   }
 
+  static boolean mayBeThousands(String cell) {
+    return IN_DOUBT.matcher(bare(cell)).matches();
+  }
+
+  static boolean hasTwoMarks(String cell) {
+    return bare(cell).replaceAll("[^.,]", "").length() > 1;
+  }
+
+  /** Point or comma, if the number can be read with that decimal mark alone. Else null. */
+  static String markShownBy(String cell) {
+    String marks = bare(cell).replaceAll("[^.,]", "");
+    if (marks.isEmpty() || mayBeThousands(cell) || !looksNumeric(cell)) {
+      return null;
+    }
+    boolean areThousands = marks.matches("\\.\\.+|,,+");
+    return marks.endsWith(".") != areThousands ? "point" : "comma";
+  }
+
   /** NaN if it is none. `decimal` is point, comma, or null where the run names neither. */
   static double parse(String cell, String decimal) throws FedAvgException {
     String text = bare(cell);
-    boolean hasTwoMarks = text.replaceAll("[^.,]", "").length() > 1;
+    boolean hasTwoMarks = hasTwoMarks(cell);
     for (String mark : new String[] {".", ","}) {
       String other = mark.equals(".") ? "," : ".";
       boolean isNamed = (mark.equals(".") ? "point" : "comma").equals(decimal);
@@ -52,8 +71,8 @@ final class NumberCells {
         throw new FedAvgException("does not have the run's decimal " + decimal + "; give it as a Number");
       }
     }
-    if (decimal == null && !hasTwoMarks && IN_DOUBT.matcher(text).matches()) {
-      throw new FedAvgException("is ambiguous: thousands or a fraction? Give it as a Number");
+    if (decimal == null && text.contains(",") && mayBeThousands(cell)) {
+      throw new FedAvgException(AMBIGUOUS);
     }
     if (!NUMBER.matcher(text).matches()) {
       return Double.NaN;

@@ -11,6 +11,7 @@ public final class Prediction {
   private final List<String> givenNames;
   private float[] values;
   private int width;
+  private float risk = Float.NaN;
   private float probability = Float.NaN;
   private float reconstructionError = Float.NaN;
 
@@ -22,6 +23,16 @@ public final class Prediction {
     if (bundle.outputKind.matches("logits|probabilities")) {
       givenNames = spec.classNames;
       chooseClasses(bundle.outputKind.equals("logits"), spec.labelCount);
+      return;
+    }
+    if (spec.survivalTimes != null) {
+      givenNames = new ArrayList<>();
+      risk = 1;
+      for (int i = 0; i < width; i++) {
+        values[i] = (i == 0 ? 1 : values[i - 1]) * (1 - sigmoid(values[i]));
+        risk -= values[i] / width;
+        givenNames.add(Cells.text(spec.survivalTimes[i]));
+      }
       return;
     }
     List<String> names = spec.reconstructs() ? spec.featureNames : spec.targetNames;
@@ -131,6 +142,11 @@ public final class Prediction {
       names.add(name(i));
     }
     return names;
+  }
+
+  /** For survival, else NaN. The values are then the chance to be free of the event at each named time. */
+  public float getRisk() {
+    return risk;
   }
 
   /** The root mean square, in the user's units. NaN unless the model reconstructs its input. */

@@ -5,6 +5,12 @@ public interface ProgressListener {
   /** The server has no work for this device yet. */
   default void onWaiting(long millis) {}
 
+  /** Before any of the data leaves: the label and the columns that the run uses, and its protection. */
+  default void onTerms(String description) {}
+
+  /** The model's scores on this device's own held-out examples. */
+  default void onScores(int round, Metrics scores) {}
+
   /** The round trains, or else it evaluates on the examples that are held out. */
   default void onRoundStarted(int round, boolean trains) {}
 

@@ -10,7 +10,11 @@ import org.json.JSONObject;
 final class Protocol {
   static final List<String> CAPABILITIES =
       Arrays.asList(
-          "bundle_1", "bundle_2", "compression", "secure_aggregation", "grid", "evaluation", "partial_weights");
+          "bundle_1", "bundle_2", "bundle_3", "bundle_4", "compression", "secure_aggregation", "grid",
+          "wide_grid", "split_evaluation", "local_steps", "windows");
+
+  /** In a sum of two, each can work out the other's part. */
+  static final int LEAST_HIDDEN = 3;
 
   private Protocol() {}
 
@@ -35,7 +39,8 @@ final class Protocol {
         task,
         "The server",
         "status token round seconds_left bundle epochs batch_size learning_rate proximal_mu seed"
-            + " max_examples compression secure last_counted ranges held_out sums own_model");
+            + " max_examples compression secure last_counted held_out sums bounds own_model"
+            + " options question protection admitted split steps");
     checkRequired(task.optJSONObject("compression"), "The server", "bits subsampling rotation");
     checkRequired(task.optJSONObject("secure"), "The server", "limit scale clip");
   }

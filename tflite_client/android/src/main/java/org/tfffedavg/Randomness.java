@@ -43,8 +43,13 @@ final class Randomness {
     return order;
   }
 
-  static boolean isHeldOut(long seed, String clientId, long example, double fraction) {
-    return splitMix(key(seed, 0, clientId, 0), example) >>> 11 < fraction * 0x1p53;
+  static double lotOfExample(long seed, String clientId, long example) {
+    return (splitMix(key(seed, 0, clientId, 0), example) >>> 11) / 0x1p53;
+  }
+
+  /** Of a group or a client. */
+  static double lotOf(long seed, String name) {
+    return (key(seed, 0, name, 1) >>> 11) / 0x1p53;
   }
 
   static int noiseKey(long seed, int round, String clientId) {

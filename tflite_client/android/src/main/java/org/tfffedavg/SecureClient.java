@@ -28,6 +28,8 @@ final class SecureClient {
   /** For each client: our share of its mask key, then our share of its seed. */
   private final Map<Integer, byte[]> held = new HashMap<>();
 
+  int leastSurvivors = 2;
+
   private int stage;
   private int index;
   private int threshold;
@@ -116,7 +118,7 @@ final class SecureClient {
       survivors.add(named.getInt(i));
     }
     survivors.retainAll(held.keySet());
-    require(survivors.contains(index) && survivors.size() >= threshold, "too few survivors");
+    require(survivors.contains(index) && survivors.size() >= Math.max(threshold, leastSurvivors), "too few survivors");
     JSONObject message = new JSONObject();
     for (Map.Entry<Integer, byte[]> owner : held.entrySet()) {
       int start = survivors.contains(owner.getKey()) ? SHARE_BYTES : 0;

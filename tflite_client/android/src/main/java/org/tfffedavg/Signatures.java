@@ -15,6 +15,7 @@ import java.util.Map;
 final class Signatures implements Closeable {
   private final Bundle bundle;
   private final ModelRunner runner;
+  private final Front front;
   private final Map<String, ByteBuffer> tensors = new HashMap<>();
   private final float[] features;
   private final float[] labels;
@@ -24,7 +25,7 @@ final class Signatures implements Closeable {
     this.bundle = bundle;
     features = new float[bundle.spec.featureCount];
     labels = new float[bundle.spec.labelCount];
-    tensors.put("x", buffer(bundle.batchSize * features.length));
+    tensors.put("x", buffer(bundle.batchSize * bundle.takenCount));
     tensors.put("y", buffer(bundle.batchSize * labels.length));
     tensors.put("mask", buffer(bundle.batchSize));
     tensors.put("weights", buffer(bundle.getNumWeights()));
@@ -34,13 +35,14 @@ final class Signatures implements Closeable {
     tensors.put("broadcast", buffer(bundle.hasExchange ? bundle.broadcastSize : 1));
     tensors.put("kept", buffer(bundle.hasExchange ? bundle.keptSize : 1));
     tensors.put("upload", buffer(bundle.uploadSize));
-    for (String name : "learning_rate loss count first_row unused done".split(" ")) {
+    for (String name : "learning_rate examples loss count first_row unused done".split(" ")) {
       tensors.put(name, buffer(1));
     }
     runner = runners.open(new File(bundle.folder, Bundle.MODEL));
+    front = bundle.hasFront ? new Front(runner, bundle) : null;
   }
 
-  private static ByteBuffer buffer(int values) {
+  static ByteBuffer buffer(int values) {
     return ByteBuffer.allocateDirect(4 * values).order(ByteOrder.nativeOrder());
   }
 
@@ -81,7 +83,7 @@ final class Signatures implements Closeable {
       if (row < rows.length) {
         data.read(rows[row], features, labels);
       }
-      x.put(features);
+      x.put(front == null ? features : front.of(features));
       for (float label : labels) {
         y.putInt(areWhole ? (int) label : Float.floatToRawIntBits(label));
       }
@@ -92,7 +94,7 @@ final class Signatures implements Closeable {
   /** How much the loaded chunk's labels count. */
   double countLabels() throws IOException {
     if (bundle.version > 1) {
-      run("count", "y mask", "count");
+      run("count", bundle.version > 2 ? "x y mask" : "y mask", "count");
       return tensor("count").getFloat();
     }
     int count = 0;
@@ -103,7 +105,7 @@ final class Signatures implements Closeable {
     return count;
   }
 
-  /** Where the runner cannot tell, those of release 0.1.0. */
+  /** Where the runner cannot tell, those of a bundle of version 1. */
   Map<String, Integer> outputSizes(String signature) throws IOException {
     Map<String, Integer> sizes = runner.outputSizes(signature);
     if (sizes != null) {
@@ -126,7 +128,7 @@ final class Signatures implements Closeable {
     }
     FloatBuffer x = tensor("x").asFloatBuffer();
     while (x.hasRemaining()) {
-      x.put(example);
+      x.put(front == null ? example : front.of(example));
     }
     run("infer", "x", "logits");
     float[] outputs = new float[outputCount];

@@ -3,42 +3,90 @@ package org.tfffedavg;
 import java.io.IOException;
 import java.text.Normalizer;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.TreeSet;
 import org.json.JSONArray;
 import org.json.JSONException;
 import org.json.JSONObject;
 
-/** What the server may learn of a device's table. Nothing in it rests on fewer than five rows. */
+/** A device's answers to a survey, as survey.py gives them: its table's form, its votes, its sums. */
 final class Survey {
-  private static final int LONGEST_TEXT = 512;
+  private static final double FILLED = 0.9;
 
-  private interface Reader<T> {
+  interface Reader<T> {
     T of(TableOptions.Row row) throws FedAvgException;
   }
 
-  private final TableOptions options;
+  /** The last answer, for a person to read. */
+  final JSONObject readable = new JSONObject();
+
+  final TableOptions options;
+  private final Policy policy;
+  private final DecimalMark mark;
+  private final boolean hasClasses;
+  private final String group;
+  private boolean hasFractions;
   /** By the examples' ids. */
   private final Map<Long, TableOptions.Row> rows = new LinkedHashMap<>();
   /** Each column's first spelling, by its key. */
   private final Map<String, String> names = new LinkedHashMap<>();
+  /** By key, of each column that may be named but the labels. */
+  private final Map<String, String> kinds = new LinkedHashMap<>();
+  /** The keys of those of them that nothing is told of. */
+  private final Set<String> withheld = new HashSet<>();
 
-  private Survey(JSONObject flags, RawExamples examples) throws IOException, JSONException {
-    Protocol.checkRequired(flags, "The server", TableOptions.KEYS);
-    options = new TableOptions(flags);
+  /** `request` has the server's `options`, and perhaps its `question`. */
+  Survey(JSONObject request, Examples given, Policy policy) throws IOException, JSONException {
+    if (!(given instanceof RawExamples)) {
+      throw new FedAvgException("The server asks about a table, and this client has arrays.");
+    }
+    Protocol.checkRequired(request.getJSONObject("options"), "The server", TableOptions.KEYS);
+    this.policy = policy;
+    options = new TableOptions(request.getJSONObject("options"));
+    policy.checkLabels(options.labelColumns);
+    for (JSONObject column : Json.objects(request.has("question") ? request.getJSONObject("question") : request, "columns")) {
+      options.know(column.getString("name"));
+    }
+    mark = options.newDecimalMark();
+    read(((RawExamples) given).snapshot());
+    boolean isLabelled = !"inputs".equals(options.targets);
+    hasClasses = isLabelled && hasClasses();
+    List<Long> ids = new ArrayList<>(rows.keySet());
+    List<Boolean> lacking = each(row -> isLabelled && row.lacksLabel(hasClasses));
+    for (int i = 0; i < ids.size(); i++) {
+      if (lacking.get(i)) {
+        rows.remove(ids.get(i));
+      }
+    }
+    findKinds();
+    String time = Cells.headerKey(options.flags.isNull("window") ? "" : Json.text(options.flags, "time_column"));
+    if (kinds.containsKey(time) && !withheld.contains(time) && !kinds.get(time).equals("date")) {
+      kinds.put(time, "number"); // Even if it only counts the rows.
+    }
+    group = findGroup();
+    for (TableOptions.Row row : rows.values()) {
+      for (Map.Entry<String, String> name : names.entrySet()) {
+        if (isLabel(name.getValue()) ? isLabelled && !hasClasses : "number".equals(kinds.get(name.getKey()))) {
+          row.noteDecimalMark(name.getValue());
+        }
+      }
+    }
+  }
+
+  private void read(RawExamples examples) throws IOException {
     for (int i = 0; i < examples.size(); i++) {
       Example example = examples.get(i);
       try {
-        rows.put(examples.id(i), options.new Row(withLabelAsCell(example)));
+        rows.put(examples.id(i), options.new Row(withLabelAsCell(example), mark));
       } catch (FedAvgException e) {
         throw Dataset.fault(examples.id(i), e);
       }
-      for (String name : Example.named(withLabelAsCell(example).input).keySet()) {
+      for (String name : options.cellsOf(withLabelAsCell(example)).keySet()) {
         if (!names.containsKey(Cells.headerKey(name))) {
           names.put(Cells.headerKey(name), Cells.squeezed(name));
         }
@@ -46,20 +94,12 @@ final class Survey {
     }
   }
 
-  /** Null while the device has no labelled row. */
-  static JSONObject summary(JSONObject flags, Examples examples) throws IOException, JSONException {
-    if (!(examples instanceof RawExamples)) {
-      throw new FedAvgException("The server asks about a table, and this client has arrays.");
-    }
-    return new Survey(flags, ((RawExamples) examples).snapshot()).summary();
-  }
-
   /** A label that was given beside the row goes where the server's flags expect it. */
   private Example withLabelAsCell(Example example) throws FedAvgException {
     if (!example.isRow || example.label == null || options.labelColumns.isEmpty()) {
       return example;
     }
-    Map<String, Object> cells = new LinkedHashMap<>(Example.named(example.input));
+    Map<String, Object> cells = new LinkedHashMap<>(options.cellsOf(example));
     List<String> columns = options.labelColumns;
     if (example.label instanceof String && columns.size() == 1) {
       cells.put(columns.get(0), example.label);
@@ -85,36 +125,136 @@ final class Survey {
     return values;
   }
 
-  private JSONObject summary() throws FedAvgException, JSONException {
-    boolean isLabelled = !"inputs".equals(options.targets);
-    boolean hasClasses = isLabelled && hasClasses();
-    List<Long> ids = new ArrayList<>(rows.keySet());
-    List<Boolean> lacking = each(row -> isLabelled && row.lacksLabel(hasClasses));
-    for (int i = 0; i < ids.size(); i++) {
-      if (lacking.get(i)) {
-        rows.remove(ids.get(i));
+  int size() {
+    return rows.size();
+  }
+
+  private boolean isBlank(String name) {
+    String key = Cells.headerKey(name);
+    return !isLabel(name) && (!kinds.containsKey(key) || withheld.contains(key));
+  }
+
+  /** Empty where a value is missing, and all through a column that is absent or withheld. */
+  List<String> keys(String name) throws FedAvgException {
+    return isBlank(name) ? Collections.nCopies(size(), "") : each(row -> row.key(name));
+  }
+
+  /** Likewise, with NaN. */
+  List<Double> numbers(String name, Reader<Double> reader) throws FedAvgException {
+    String kind = kinds.get(Cells.headerKey(name));
+    boolean holdsIds = "identifier".equals(kind) || "row counter".equals(kind);
+    return isBlank(name) || holdsIds ? Collections.nCopies(size(), Double.NaN) : each(reader);
+  }
+
+  boolean shares(String name) {
+    return size() >= Policy.SMALL_TABLE && policy.shares(name);
+  }
+
+  /** It is read by the server even where the rest is hidden. */
+  JSONObject form() throws FedAvgException, JSONException {
+    JSONObject form = new JSONObject().put("columns", new JSONArray());
+    for (Map.Entry<String, String> kind : kinds.entrySet()) {
+      JSONObject entry = new JSONObject().put("name", names.get(kind.getKey())).put("kind", kind.getValue());
+      if (Column.of(entry) != null) {
+        Column.of(entry).describe(this, entry);
       }
+      form.getJSONArray("columns").put(entry);
     }
-    if (rows.isEmpty()) {
-      return null;
-    }
-    JSONObject summary = new JSONObject().put("rows", rows.size()).put("width", names.size());
-    summary.put("columns", columns());
     if (hasClasses) {
-      summary.put("classes", common(classes(options.labelColumns.get(0))));
-    } else if (isLabelled) {
+      List<String> all = classes(options.labelColumns.get(0));
+      List<String> named = size() < Policy.SMALL_TABLE ? new ArrayList<>() : common(all);
+      form.put("classes", new JSONArray(named)).put("has_rare", new HashSet<>(all).size() > named.size());
+    } else if (!"inputs".equals(options.targets)) {
       List<double[]> targets = each(TableOptions.Row::targets);
-      JSONArray moments = new JSONArray();
       for (int i = 0; i < options.labelColumns.size(); i++) {
         List<Double> values = new ArrayList<>();
         for (double[] row : targets) {
           values.add(row[i]);
         }
-        moments.put(withMoments(new JSONObject(), values));
+        checked(options.labelColumns.get(i), values);
       }
-      summary.put("targets", moments);
     }
-    return summary;
+    if (!options.flags.optBoolean("header", true)) {
+      form.put("width", names.size());
+    }
+    return form.putOpt("decimal_mark", mark.inUse() != null || hasFractions ? mark.inUse() : DecimalMark.NONE);
+  }
+
+  /** The names of the columns that are used. */
+  List<String> features() throws FedAvgException, JSONException {
+    List<String> used = new ArrayList<>();
+    for (Map.Entry<String, String> kind : kinds.entrySet()) {
+      if (Column.of(new JSONObject().put("name", "").put("kind", kind.getValue())) != null) {
+        used.add(names.get(kind.getKey()));
+      }
+    }
+    return used;
+  }
+
+  private void checkLabels(JSONObject question) throws FedAvgException {
+    Set<String> unknown = new HashSet<>();
+    for (String own : hasClasses ? common(classes(options.labelColumns.get(0))) : new ArrayList<String>()) {
+      unknown.add(Cells.classKey(own));
+    }
+    for (String agreed : Json.texts(question, "classes")) {
+      unknown.remove(Cells.classKey(agreed));
+    }
+    if (hasClasses == question.isNull("classes") || !unknown.isEmpty()) {
+      String name = options.labelColumns.get(0);
+      throw new UnfitException(
+          "Column '" + name + "' has other labels than the other devices': " + question.opt("classes") + ".", "labels", name);
+    }
+  }
+
+  /** The vector to add. */
+  double[] answer(JSONObject question, boolean isAdmitted) throws FedAvgException, JSONException {
+    Protocol.checkRequired(question, "The server", "stage columns targets classes compared");
+    checkLabels(question);
+    boolean isVote = question.getString("stage").equals("votes");
+    List<double[]> parts = new ArrayList<>();
+    parts.add(new double[] {isVote ? 1 : size()});
+    List<JSONObject> entries = Json.objects(question, "columns");
+    entries.addAll(Json.objects(question, "targets"));
+    for (JSONObject entry : entries) {
+      Column column = Column.of(entry);
+      if (column == null) {
+        throw new FedAvgException("The server asks about a column of a new kind. Upgrade the client.");
+      }
+      if (!isVote && !isAdmitted && Json.texts(question, "compared").contains(column.name)) {
+        column.compare(this);
+      }
+      if (!isVote) {
+        parts.add(new double[] {size() >= Table.LEAST_ROWS && column.countKnown(this) >= FILLED * size() ? 1 : 0});
+      }
+      double[] own = isVote ? column.votes(this) : column.sums(this);
+      parts.add(own);
+      JSONObject nonzero = new JSONObject();
+      for (int i = 0; i < own.length; i++) {
+        nonzero.putOpt(String.valueOf(i), own[i] == 0 ? null : own[i]);
+      }
+      readable.put(column.name, nonzero);
+    }
+    parts.add(isVote ? new double[0] : new double[] {Math.floor(effectiveRows() + 0.5)});
+    return Bytes.joined(parts);
+  }
+
+  private boolean isLabel(String name) {
+    for (String label : options.labelColumns) {
+      if (Cells.headerKey(label).equals(Cells.headerKey(name))) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  List<Double> checked(String name, List<Double> values) throws FedAvgException {
+    if (!options.trusts(name)) {
+      new MissingCodes(Double.NaN, Double.NaN).refuse(name, values);
+    }
+    for (double value : values) {
+      hasFractions |= value > Math.floor(value);
+    }
+    return values;
   }
 
   /** A compiled model takes numbers as they are, and text as classes. */
@@ -147,82 +287,85 @@ final class Survey {
         });
   }
 
-  private JSONArray columns() throws FedAvgException, JSONException {
-    Map<String, String> stated = new HashMap<>();
-    String[] flags = {"numeric_columns", "category_columns", "text_columns", "ignore_columns"};
-    String[] kinds = {"number", "category", "text", "ignored"};
+  /** The client's column is left out too, unless it is named as a feature. */
+  private void findKinds() throws FedAvgException {
+    String client = Cells.headerKey(options.flags.optString("client_column"));
+    for (Map.Entry<String, String> column : names.entrySet()) {
+      String name = column.getValue();
+      if (!isLabel(name) && !policy.allows(name)) {
+        continue;
+      }
+      List<String> keys = each(row -> row.key(name));
+      boolean namesPeople = ColumnKinds.namesPeople(name, keys);
+      String kind = stated(name);
+      if (isLabel(name) && namesPeople && !policy.listsLabel(name)) {
+        throw Policy.refusal("does not list '" + name + "' as a label, and it names people");
+      }
+      if (isLabel(name) || kind == null && !options.flags.isNull("client_column") && column.getKey().equals(client)) {
+        continue;
+      }
+      if (namesPeople && !policy.listsColumns() || "ignored".equals(kind)) {
+        withheld.add(column.getKey());
+        kind = namesPeople && !policy.listsColumns() ? "identifier" : kind;
+      }
+      kinds.put(column.getKey(), kind != null ? kind : ColumnKinds.of(name, each(row -> row.text(name)), keys));
+    }
+  }
+
+  /** The column that says whose row it is, or null. It is then no feature. */
+  private String findGroup() throws FedAvgException {
+    String stated = Json.text(options.flags, "group_column");
+    String by = options.flags.optString("split_by", "auto");
+    boolean seeks = by.matches("group|client") || (by.equals("auto") && options.flags.isNull("time_column"));
+    Map<String, List<String>> candidates = new LinkedHashMap<>();
+    String found = null;
+    for (Map.Entry<String, String> kind : kinds.entrySet()) {
+      String name = names.get(kind.getKey());
+      boolean isFree = kind.getValue().matches("number|category") && stated(name) == null;
+      if (stated != null && Policy.isAmong(name, Collections.singletonList(stated))) {
+        found = name;
+      } else if (seeks && Groups.isCandidate(name) && (isFree || kind.getValue().matches("identifier|ignored"))) {
+        candidates.put(name, each(row -> row.key(name)));
+      }
+    }
+    found = stated != null ? found : Groups.among(candidates);
+    if (found != null) {
+      kinds.put(Cells.headerKey(found), "group");
+      withheld.add(Cells.headerKey(found));
+    }
+    return found;
+  }
+
+  private double effectiveRows() throws FedAvgException {
+    List<List<?>> labels = new ArrayList<>();
+    for (int i = 0; group != null && i < options.labelColumns.size(); i++) {
+      int place = i;
+      String name = options.labelColumns.get(i);
+      labels.add(hasClasses ? each(row -> Cells.classKey(row.text(name))) : each(row -> row.targets()[place]));
+    }
+    return labels.isEmpty() ? size() : Groups.effectiveRows(each(row -> row.key(group)), labels);
+  }
+
+  /** What the server's flags make of it, or null. They cannot make a quantity of ids. */
+  private String stated(String name) {
+    String[] flags = {"ignore_columns", "numeric_columns", "category_columns", "text_columns"};
+    String[] kinds = {"ignored", policy.listsColumns() || !ColumnKinds.namesIds(name) ? "number" : null, "category", "text"};
     for (int i = 0; i < flags.length; i++) {
-      for (String name : Json.texts(options.flags, flags[i])) {
-        if (!names.containsKey(Cells.headerKey(name))) {
-          throw new FedAvgException("The examples have no column '" + name + "'.");
-        }
-        stated.put(Cells.headerKey(name), kinds[i]);
+      if (Policy.isAmong(name, Json.texts(options.flags, flags[i]))) {
+        return kinds[i];
       }
     }
-    Set<String> taken = new HashSet<>();
-    String client = Json.text(options.flags, "client_column");
-    if (client != null && !stated.containsKey(Cells.headerKey(client))) {
-      taken.add(Cells.headerKey(client));
-    }
-    for (String name : options.labelColumns) {
-      taken.add(Cells.headerKey(name));
-    }
-    JSONArray columns = new JSONArray();
-    for (Map.Entry<String, String> name : names.entrySet()) {
-      if (!taken.contains(name.getKey())) {
-        columns.put(column(name.getValue(), stated.get(name.getKey())));
-      }
-    }
-    return columns;
+    return null;
   }
 
-  private JSONObject column(String name, String stated) throws FedAvgException, JSONException {
-    List<String> keys = "ignored".equals(stated) ? null : each(row -> row.key(name));
-    String kind = stated != null ? stated : ColumnKinds.of(name, each(row -> row.text(name)), keys);
-    JSONObject column = new JSONObject().put("name", name).put("kind", kind);
-    if (kind.equals("number")) {
-      withMoments(column, each(row -> row.number(name)));
-    } else if (kind.equals("date")) {
-      String[] order = {null};
-      each(row -> order[0] = row.dateOrder(name, order[0]));
-      List<Double> days = each(row -> row.days(name, order[0]));
-      boolean hasTime = false;
-      for (double day : days) {
-        hasTime |= day > Math.floor(day);
-      }
-      withMoments(column, days).put("has_time", hasTime).put("date_order", order[0] == null ? JSONObject.NULL : order[0]);
-    } else if (kind.equals("category")) {
-      column.put("categories", common(keys));
-    } else if (kind.equals("text")) {
-      int length = 8;
-      for (String key : keys) {
-        for (int words = Cells.wordIds(key).size(); length < Math.min(words, LONGEST_TEXT); ) {
-          length *= 2;
-        }
-      }
-      column.put("length", length);
-    }
-    return column;
-  }
-
-  private static JSONObject withMoments(JSONObject target, List<Double> values) throws JSONException {
-    double[] array = new double[values.size()];
-    for (int i = 0; i < array.length; i++) {
-      array[i] = values.get(i);
-    }
-    Moments moments = new Moments(array);
-    return moments.count < Table.LEAST_ROWS
-        ? target
-        : target.put("count", moments.count).put("mean", moments.mean).put("variance", moments.variance);
-  }
-
-  private static JSONArray common(List<String> values) {
-    Set<String> common = new TreeSet<>();
+  static List<String> common(List<String> values) {
+    List<String> common = new ArrayList<>();
     for (Map.Entry<String, Integer> value : ColumnKinds.counted(values).entrySet()) {
       if (!value.getKey().isEmpty() && value.getValue() >= Table.LEAST_ROWS) {
         common.add(value.getKey());
       }
     }
-    return new JSONArray(common);
+    Collections.sort(common);
+    return common;
   }
 }

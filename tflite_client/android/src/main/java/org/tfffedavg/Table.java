@@ -11,38 +11,50 @@ final class Table {
   /** A device tells nothing that rests on fewer of its rows. */
   static final int LEAST_ROWS = 5;
 
-  private static final int FORMAT_VERSION = 1;
+  private static final int FORMAT_VERSION = 4;
 
   final TableOptions options;
   final List<Column> columns = new ArrayList<>();
   /** Whether rare classes were kept back from the server, and so may be unknown to the model. */
   final boolean hidesRare;
+  /** Whether new rows are checked for codes and units. */
+  final boolean checksValues;
+  /** Those that had a value in nearly every row, and at every client. */
+  final List<String> filledColumns;
 
-  /** Release 0.1.0 stored only the names and the scaling of its numeric columns. */
+  /** A bundle without preprocessing has only the names and the scaling of its numeric columns. */
   Table(JSONObject preprocessing, DataSpec spec) throws JSONException, FedAvgException {
     JSONObject given = preprocessing == null ? new JSONObject() : preprocessing;
     if (given.optInt("format_version", 1) > FORMAT_VERSION) {
       throw new FedAvgException("The bundle's preprocessing is newer than this library. Upgrade it.");
     }
-    String known = " format_version columns classes target_mean target_scale left_out width hides_rare";
+    String known =
+        " format_version columns classes target_mean target_scale left_out width hides_rare decimal_mark"
+            + " separator filled_columns optional_columns target_usual checks_values is_typed";
     Protocol.checkRequired(given, "The bundle", TableOptions.KEYS + known);
     options = new TableOptions(given);
     hidesRare = given.optBoolean("hides_rare");
+    checksValues = given.optBoolean("checks_values");
+    filledColumns = Json.texts(given, "filled_columns");
     for (JSONObject column : Json.objects(given, "columns")) {
-      columns.add(new Column(column));
+      columns.add(Column.of(column));
+      if (columns.get(columns.size() - 1) == null) {
+        throw new FedAvgException("The bundle has a column of the kind '" + column.get("kind") + "'. Upgrade the client.");
+      }
     }
     for (int i = 0; preprocessing == null && i < spec.featureNames.size(); i++) {
-      JSONObject column = new JSONObject().put("name", spec.featureNames.get(i)).put("kind", "number");
-      columns.add(new Column(spec.featureMean == null ? column : column.put("mean", spec.featureMean[i])));
+      JSONObject column = new JSONObject().put("name", spec.featureNames.get(i));
+      columns.add(new NumberColumn(spec.featureMean == null ? column : column.put("mean", spec.featureMean[i])));
+    }
+    for (Column column : columns) {
+      options.know(column.name);
     }
   }
 
-  /** Adds what this row shows of each date column's order of day and month. */
-  void noteDateOrders(TableOptions.Row row, Map<String, String> orders) throws FedAvgException {
+  /** Adds what this row shows of its decimal mark, and of each date column's order of day and month. */
+  void noteSpellings(TableOptions.Row row, Map<String, String> orders) throws FedAvgException {
     for (Column column : columns) {
-      if (column.kind.equals("date")) {
-        orders.put(column.name, row.dateOrder(column.name, orders.get(column.name)));
-      }
+      column.noteSpelling(row, orders);
     }
   }
 
@@ -54,8 +66,7 @@ final class Table {
     for (boolean embedded : new boolean[] {false, true}) {
       for (Column column : columns) {
         if (column.isEmbedded() == embedded) {
-          String shown = dateOrders.get(column.name);
-          column.encode(row, shown == null ? column.usualDateOrder : shown, values, first);
+          column.encode(row, dateOrders, values, first);
           first += column.width();
         }
       }

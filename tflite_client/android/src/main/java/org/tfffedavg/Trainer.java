@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.List;
 import java.util.Map;
 
 /** ClientUpdate, evaluation and prediction on a bundle. Use it from one thread. */
@@ -52,18 +53,51 @@ public final class Trainer implements Closeable {
 
   /** Applies the run's preprocessing, and answers in its class names and units. */
   public Prediction predict(Example example) throws IOException {
+    if (example.isRow && bundle.spec.window > 0) {
+      return predict(Collections.singletonList(example));
+    }
     Encoder encoder = new Encoder(bundle);
     float[] x = new float[bundle.getFeatureCount()];
     try {
       encoder.look(example);
       encoder.features(example, x);
       Encoder.checkFinite(x);
+      encoder.count(example);
     } catch (FedAvgException e) {
       throw new FedAvgException("The example " + e.getMessage() + ".");
     }
-    if (!example.isRow) {
+    encoder.checkValues(ValueChecks.Standing.NEW_ROWS);
+    if (!example.isRow && !bundle.spec.isWeighted && bundle.spec.window == 0) {
       Scaling.check(Collections.singletonList(x), bundle.spec);
     }
+    return new Prediction(bundle, x, model.infer(x));
+  }
+
+  /** For a model of windows: from the latest of one series's rows, which may come in any order. */
+  public Prediction predict(List<Example> readings) throws IOException {
+    if (bundle.spec.window == 0) {
+      throw new FedAvgException("The model takes one example at a time, and no windows.");
+    }
+    Encoder encoder = new Encoder(bundle);
+    Series series = new Series(bundle.spec, encoder);
+    float[] y = new float[bundle.getLabelCount()];
+    try {
+      for (Example reading : readings) {
+        encoder.look(reading);
+      }
+      for (Example reading : readings) {
+        series.add(reading, bundle.spec.horizon > 0 && encoder.labels(reading, y) ? y : null);
+      }
+    } catch (FedAvgException e) {
+      throw new FedAvgException("A reading " + e.getMessage() + ".");
+    }
+    series.cut();
+    int latest = series.latest();
+    if (latest < 0 || !series.hasWindow(latest, 0) || !series.isOneSeries()) {
+      throw new FedAvgException("The model needs one series's last " + bundle.spec.window + " rows without a gap in time.");
+    }
+    float[] x = new float[bundle.getFeatureCount()];
+    series.read(latest, 0, x);
     return new Prediction(bundle, x, model.infer(x));
   }
 
@@ -101,7 +135,7 @@ public final class Trainer implements Closeable {
 
   /** After training a bundle with an exchange: what to upload, and what to keep. */
   float[][] finish() throws IOException {
-    model.run("finish", "learning_rate", "upload kept");
+    model.run("finish", bundle.version > 2 ? "learning_rate examples" : "learning_rate", "upload kept");
     return new float[][] {model.floats("upload"), model.floats("kept")};
   }
 
@@ -124,12 +158,14 @@ public final class Trainer implements Closeable {
     model.run("set_noise", "noise", "done");
     begin(broadcast, kept);
     model.tensor("learning_rate").putFloat(plan.learningRate);
-    long steps = (long) plan.epochs * ((count + size - 1) / size);
+    model.tensor("examples").putFloat(count);
+    long steps = plan.steps > 0 && count > 0 ? plan.steps : (long) plan.epochs * ((count + size - 1) / size);
+    long seen = 0;
     long done = 0;
     double lossSum = 0;
-    for (int epoch = 0; epoch < plan.epochs; epoch++) {
+    for (int epoch = 0; done < steps; epoch++) {
       int[] order = Randomness.batchOrder(plan.seed, plan.round, plan.clientId, epoch, count);
-      for (int first = 0; first < count; first += size) {
+      for (int first = 0; first < count && done < steps; first += size) {
         cancellation.check();
         int[] rows = Arrays.copyOfRange(order, first, Math.min(first + size, count));
         if (anchor == null && rows.length <= bundle.batchSize) {
@@ -140,10 +176,11 @@ public final class Trainer implements Closeable {
           lossSum += addUpGradient(data, rows, cancellation) * rows.length;
           applyGradient(anchor, plan.proximalMu);
         }
+        seen += rows.length;
         listener.onStep(++done, steps);
       }
     }
-    return count == 0 ? 0 : (float) (lossSum / plan.epochs / count);
+    return count == 0 ? 0 : (float) (lossSum / seen);
   }
 
   private double addUpGradient(Dataset data, int[] rows, Cancellation cancellation) throws IOException {

@@ -15,6 +15,8 @@ public final class TrainingPlan {
   final long seed;
   final int round;
   final String clientId;
+  /** If above 0, training ends after so many batches, however many epochs that takes. */
+  int steps;
 
   public TrainingPlan(int epochs, int batchSize, float learningRate) {
     this(epochs, batchSize, learningRate, 0, 0, 1, "");
@@ -42,7 +44,7 @@ public final class TrainingPlan {
 
   /** From an assignment, or from the fine-tuning that the server asks for. */
   static TrainingPlan of(JSONObject terms, String clientId) throws JSONException {
-    return new TrainingPlan(
+    TrainingPlan plan = new TrainingPlan(
         terms.getInt("epochs"),
         terms.isNull("batch_size") ? WHOLE_SET : terms.getInt("batch_size"),
         (float) terms.getDouble("learning_rate"),
@@ -50,5 +52,7 @@ public final class TrainingPlan {
         terms.getLong("seed"),
         terms.getInt("round"),
         clientId);
+    plan.steps = terms.optInt("steps");
+    return plan;
   }
 }

@@ -10,6 +10,8 @@ import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import java.util.Iterator;
 import javax.net.ssl.SSLSocketFactory;
 import org.junit.After;
 import org.junit.Before;
@@ -61,6 +63,26 @@ public class ConnectionTest {
   private void assertRefused(FederatedClient.Builder client, String path, String words) {
     String message = assertThrows(FedAvgException.class, () -> put(client, path)).getMessage();
     assertTrue(message, message.contains(words));
+  }
+
+  @Test
+  public void onlyAClientThatHasJoinedWaitsOutAnAbsence() throws Exception {
+    Iterator<Integer> statuses = Arrays.asList(502, 200, 502, 502, 403).iterator();
+    byte[] wait = "{\"status\": \"wait\", \"retry_after\": [0, 0]}".getBytes(StandardCharsets.UTF_8);
+    server.createContext(
+        "/v1/checkin",
+        exchange -> {
+          exchange.sendResponseHeaders(statuses.next(), wait.length);
+          exchange.getResponseBody().write(wait);
+          exchange.close();
+        });
+    FederatedClient.Builder settings = client("http://127.0.0.1");
+    settings.patienceMillis = 0;
+    FederatedClient client = settings.build();
+    for (String words : new String[] {"answered HTTP 502", "refused the check-in: HTTP 403"}) {
+      String message = assertThrows(IOException.class, () -> client.runUntilDone(new Cancellation())).getMessage();
+      assertTrue(message, message.contains(words));
+    }
   }
 
   @Test

@@ -10,7 +10,7 @@ import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
 import org.tfffedavg.android.LiteRtRunner;
 
-/** It uses only what release 0.1.0 had. A digits file has a label and 784 pixels an example. */
+/** A digits file has a label and 784 pixels an example. */
 public final class DesktopMain {
   private DesktopMain() {}
 

@@ -92,6 +92,8 @@ public final class JsonMain {
         TrainingPlan plan = TrainingPlan.of(job, "\u00e9");
         result.put("loss", trainer.clientUpdate(examples, plan, new Cancellation()));
         return result.put("weights", new JSONArray(trainer.getWeights()));
+      case "forecast":
+        return result.put("values", new JSONArray(trainer.predict(examples(job)).getValues()));
       case "weights":
         return result.put("weights", new JSONArray(trainer.getWeights()));
       case "evaluate":
@@ -120,26 +122,46 @@ public final class JsonMain {
   private static JSONObject onCells(JSONObject job) throws JSONException {
     JSONObject result = new JSONObject();
     for (String cell : Json.texts(job, "cells")) {
+      result.append("codes", Codes.of(Cells.valueKey(cell)));
       result.append("keys", Cells.valueKey(cell)).append("words", new JSONArray(Cells.wordIds(Cells.valueKey(cell))));
-      for (String kind : new String[] {"numbers", "days"}) {
-        try {
-          String flag = Json.text(job, "flag");
-          String order = flag == null ? DateCells.orderOf(cell) : flag;
-          result.append(kind, finite(kind.equals("days") ? DateCells.days(cell, order) : NumberCells.parse(cell, flag)));
-        } catch (FedAvgException e) {
-          result.append(kind, JSONObject.NULL);
-        }
-      }
     }
     return result;
+  }
+
+  private static Policy policy(JSONObject job) throws JSONException {
+    JSONObject keys = job.has("policy") ? job.getJSONObject("policy") : new JSONObject();
+    Policy.Builder policy = new Policy.Builder().shareValues(Json.texts(keys, "share_values").toArray(new String[0]));
+    if (keys.has("columns")) {
+      policy.columns(Json.texts(keys, "columns").toArray(new String[0]));
+    }
+    if (keys.has("label_columns")) {
+      policy.labelColumns(Json.texts(keys, "label_columns").toArray(new String[0]));
+    }
+    if (keys.has("min_rows")) {
+      policy.minRows(keys.getInt("min_rows"));
+    }
+    if (keys.has("max_epsilon")) {
+      policy.maxEpsilon(keys.getDouble("max_epsilon"));
+    }
+    return (keys.optBoolean("require_hidden_updates") ? policy.requireHiddenUpdates() : policy).build();
   }
 
   private static JSONObject answer(JSONObject job) throws JSONException {
     try {
       if (job.getString("do").equals("cells")) {
         return onCells(job);
+      } else if (job.getString("do").equals("tokens")) {
+        Tokenizer tokenizer = new Tokenizer(new JSONObject(new String(Bytes.read(new File(job.getString("file"))), StandardCharsets.UTF_8)));
+        JSONObject result = new JSONObject();
+        for (String text : Json.texts(job, "texts")) {
+          result.append("ids", new JSONArray(tokenizer.encode(text, job.getInt("length"))));
+        }
+        return result;
       } else if (job.getString("do").equals("survey")) {
-        return Survey.summary(job.getJSONObject("options"), RawExamples.of(examples(job)));
+        Survey survey = new Survey(job, RawExamples.of(examples(job)), policy(job));
+        return job.has("question")
+            ? new JSONObject().put("values", new JSONArray(survey.answer(job.getJSONObject("question"), false)))
+            : survey.form();
       }
       try (Trainer trainer =
           job.has("storage")
@@ -167,15 +189,21 @@ public final class JsonMain {
           }
 
           @Override
+          public void onScores(int round, Metrics scores) {
+            System.out.printf("Round %d: accuracy %.4f, a constant %.4f%n", round, scores.getAccuracy(), scores.getConstantAccuracy());
+          }
+
+          @Override
           public void onLeftOut(int round, String reason) {
             System.out.println("Round " + round + ": left out, " + reason);
           }
         };
-    try (FederatedClient client =
+    FederatedClient.Builder settings =
         new FederatedClient.Builder(job.getString("url"), job.getString("id"), store, storage, LiteRtRunner::new)
             .enrolmentToken(Json.text(job, "token"))
             .listener(printer)
-            .build()) {
+            .policy(policy(job));
+    try (FederatedClient client = (job.has("pin") ? settings.pin(job.getString("pin")) : settings).build()) {
       client.runUntilDone(new Cancellation());
     }
   }

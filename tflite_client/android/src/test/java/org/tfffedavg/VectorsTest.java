@@ -10,10 +10,14 @@ import org.json.JSONArray;
 import org.json.JSONObject;
 import org.junit.Test;
 
-/** The vectors that tests/test_wire_format.py checks the Python client against. */
+/** The vectors that test_wire_format.py checks the Python client against. */
 public class VectorsTest {
   private static List<JSONObject> cases(String kind) throws Exception {
-    byte[] text = Bytes.read(VectorsTest.class.getResourceAsStream("/vectors.json"), 1 << 20);
+    return cases("/vectors.json", kind);
+  }
+
+  static List<JSONObject> cases(String file, String kind) throws Exception {
+    byte[] text = Bytes.read(VectorsTest.class.getResourceAsStream(file), 1 << 20);
     JSONArray array = new JSONObject(new String(text, StandardCharsets.UTF_8)).getJSONArray(kind);
     List<JSONObject> cases = new ArrayList<>();
     for (int i = 0; i < array.length(); i++) {
@@ -57,16 +61,6 @@ public class VectorsTest {
       JSONObject grid = c.getJSONObject("settings");
       int[] values = Grid.encode(grid, delta(c.getInt("size")), c.getInt("examples"), 0.75f, c.getInt("key"));
       assertEquals(c.toString(), c.getString("sha256"), Bytes.sha256(Grid.pack(grid, Bytes.of(values))));
-    }
-  }
-
-  @Test
-  public void fixedPoint() throws Exception {
-    for (JSONObject c : cases("fixed_point")) {
-      JSONArray expected = c.getJSONArray("values");
-      int[] values =
-          FixedPoint.encode(c.getJSONObject("settings"), delta(expected.length() - 3), c.getInt("examples"), 0.75f);
-      assertEquals(expected.toString(), new JSONArray(values).toString());
     }
   }
 }

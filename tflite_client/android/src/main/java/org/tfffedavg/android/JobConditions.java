@@ -32,7 +32,7 @@ public final class JobConditions {
     return new JobConditions(idle, charging, required);
   }
 
-  /** A bit for each condition that is not required. Jobs of release 0.1.0 have none. */
+  /** A bit for each condition that is not required. */
   int waived() {
     return (idle ? 0 : 1) | (charging ? 0 : 2) | (unmetered ? 0 : 4);
   }

@@ -10,6 +10,7 @@ import android.os.Process;
 import android.util.Log;
 import java.io.IOException;
 import java.util.concurrent.CancellationException;
+import java.util.concurrent.ExecutionException;
 import org.tfffedavg.Cancellation;
 import org.tfffedavg.FedAvgException;
 import org.tfffedavg.FederatedClient;
@@ -29,7 +30,10 @@ public abstract class TrainingJobService extends JobService {
   /** Called on a background thread, each time the job starts. */
   protected abstract FederatedClient createClient() throws IOException;
 
-  /** Called on a background thread. The job comes back in 15 minutes, or a day if that cannot help. */
+  /**
+   * Called on a background thread. The job comes back in 15 minutes, or a day if that cannot help.
+   * An {@link Error}, such as running out of memory, is the cause of an {@link ExecutionException}.
+   */
   protected void onError(Exception error) {
     Log.w("tff-fedavg", "Federated training failed.", error);
   }
@@ -94,10 +98,10 @@ public abstract class TrainingJobService extends JobService {
       }
     } catch (CancellationException e) {
       return;
-    } catch (IOException | RuntimeException e) {
-      onError(e);
-      boolean lasting = e instanceof FedAvgException || e instanceof RuntimeException;
-      wait = lasting ? AFTER_LASTING_FAULT_MILLIS : AFTER_NETWORK_FAULT_MILLIS;
+    } catch (Throwable e) { // Whatever leaves this thread would end the host app.
+      onError(e instanceof Exception ? (Exception) e : new ExecutionException(e));
+      boolean mayPass = e instanceof IOException && !(e instanceof FedAvgException);
+      wait = mayPass ? AFTER_NETWORK_FAULT_MILLIS : AFTER_LASTING_FAULT_MILLIS;
     }
     if (cancellation.isCancelled()) {
       return;

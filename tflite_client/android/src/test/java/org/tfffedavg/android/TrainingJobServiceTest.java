@@ -33,10 +33,20 @@ public class TrainingJobServiceTest {
   public static class Service extends TrainingJobService {
     String url;
     volatile Thread worker;
+    volatile Error fault;
+    volatile Exception reported;
+
+    @Override
+    protected void onError(Exception error) {
+      reported = error;
+    }
 
     @Override
     protected FederatedClient createClient() {
       worker = Thread.currentThread();
+      if (fault != null) {
+        throw fault;
+      }
       return new FederatedClient.Builder(url, "phone", null, getFilesDir(), LiteRtRunner::new)
           .patienceMillis(0)
           .build();
@@ -135,7 +145,7 @@ public class TrainingJobServiceTest {
 
   @Test
   public void endsWithTheRun() throws Exception {
-    startAgainst(200, "{\"status\": \"done\"}");
+    startAgainst(200, "{\"status\": \"done\", \"final\": {\"bundle\": \"" + String.format("%064d", 0) + "\"}}");
     assertTrue(pendingOnceStopped().isEmpty());
     assertTrue(shadowOf(service).getIsJobFinished());
   }
@@ -144,6 +154,18 @@ public class TrainingJobServiceTest {
   public void comesBackSoonAfterAnOutage() throws Exception {
     startAgainst(503, "{}");
     assertEquals(15 * 60_000, pendingOnceStopped().get(0).getMinLatencyMillis());
+  }
+
+  @Test
+  public void runningOutOfMemoryIsReportedAndSparesTheApp() throws Exception {
+    service.fault = new OutOfMemoryError();
+    assertTrue(service.onStartJob(job));
+    for (int i = 0; i < 2000 && service.worker == null; i++) {
+      Thread.sleep(10);
+    }
+    assertEquals(24 * 60 * 60_000, pendingOnceStopped().get(0).getMinLatencyMillis());
+    assertEquals(service.fault, service.reported.getCause());
+    assertTrue(shadowOf(service).getIsJobFinished());
   }
 
   @Test

@@ -112,7 +112,8 @@ public final class DrawActivity extends Activity {
           String message;
           try {
             message = task.run();
-          } catch (IOException | IllegalStateException e) { // The second: a model of another task.
+          } catch (IOException | IllegalStateException | OutOfMemoryError | LinkageError e) {
+            // The second is for a model of another task.
             message = e.getMessage();
           }
           String shown = message == null ? getString(R.string.draw_hint) : message;

@@ -123,7 +123,7 @@ public final class TrainActivity extends Activity {
         return;
       } catch (IllegalArgumentException e) {
         ending = getString(R.string.bad_url);
-      } catch (IOException e) {
+      } catch (IOException | OutOfMemoryError | LinkageError e) {
         ending = e.getMessage();
       }
       String reason = ending;

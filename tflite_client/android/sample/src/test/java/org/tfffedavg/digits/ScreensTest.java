@@ -20,7 +20,7 @@ import org.robolectric.android.controller.ActivityController;
 import org.robolectric.annotation.Config;
 import org.robolectric.shadows.ShadowAlertDialog;
 
-/** A user's way through the app. tests/test_android_app.py starts the coordinator. */
+/** A user's way through the app. test_android_app.py starts the coordinator. */
 @RunWith(RobolectricTestRunner.class)
 @Config(sdk = 26, qualifiers = "w360dp-h640dp")
 public class ScreensTest {

@@ -1,0 +1,88 @@
+package org.tfffedavg;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import org.json.JSONException;
+import org.json.JSONObject;
+
+/** A column of dates: a number of days, and its place in the year, the week and the day. */
+final class DateColumn extends NumberColumn {
+  private static final double[] DAYS_IN_CYCLES = {365.2425, 7, 1};
+
+  private final String usualOrder;
+  private final int cycles;
+
+  DateColumn(JSONObject column) throws JSONException {
+    super(column);
+    usualOrder = Json.text(column, "date_order");
+    cycles = column.optBoolean("has_time") ? 3 : 2;
+  }
+
+  private String orderIn(Survey survey) throws FedAvgException {
+    String[] order = {null};
+    survey.numbers(
+        name,
+        row -> {
+          order[0] = row.dateOrder(name, order[0]);
+          return 0.0;
+        });
+    return order[0] == null ? usualOrder : order[0];
+  }
+
+  @Override
+  List<Double> values(Survey survey) throws FedAvgException {
+    String order = orderIn(survey);
+    Moments moments = new Moments(survey.numbers(name, row -> row.days(name, order, Double.NaN)));
+    return survey.numbers(name, row -> row.days(name, order, moments.mean));
+  }
+
+  @Override
+  void describe(Survey survey, JSONObject entry) throws FedAvgException, JSONException {
+    super.describe(survey, entry);
+    entry.put("date_order", orderIn(survey) == null ? JSONObject.NULL : orderIn(survey));
+  }
+
+  @Override
+  double[] votes(Survey survey) {
+    return new double[0];
+  }
+
+  /** Dates have no units, and devices may well cover other years. */
+  @Override
+  void compare(Survey survey) {}
+
+  @Override
+  double[] sums(Survey survey) throws FedAvgException {
+    int withTime = 0;
+    for (double day : values(survey)) {
+      withTime += day > Math.floor(day) ? 1 : 0;
+    }
+    return Bytes.joined(Arrays.asList(super.sums(survey), new double[] {withTime >= Table.LEAST_ROWS ? 1 : 0}));
+  }
+
+  @Override
+  void noteSpelling(TableOptions.Row row, Map<String, String> orders) throws FedAvgException {
+    orders.put(name, row.dateOrder(name, orders.get(name)));
+  }
+
+  @Override
+  int width() {
+    return super.width() + 2 * cycles;
+  }
+
+  @Override
+  double value(TableOptions.Row row, Map<String, String> orders) throws FedAvgException {
+    return row.days(name, orders.get(name) == null ? usualOrder : orders.get(name), mean);
+  }
+
+  @Override
+  void encode(TableOptions.Row row, Map<String, String> orders, double[] x, int first) throws FedAvgException {
+    double days = value(row, orders);
+    write(days, x, first);
+    for (int i = 0; i < cycles && !Double.isNaN(days); i++) {
+      x[first + 1 + 2 * i] = Math.sin(2 * Math.PI * days / DAYS_IN_CYCLES[i]);
+      x[first + 2 + 2 * i] = Math.cos(2 * Math.PI * days / DAYS_IN_CYCLES[i]);
+    }
+  }
+}

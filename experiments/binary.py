@@ -1,12 +1,11 @@
 """What all commands share: flags, help, messages and exit statuses."""
 
 import atexit
-import hashlib
 import logging
 import os
 import signal
 import sys
-import tempfile
+import textwrap
 from pathlib import Path
 from types import ModuleType
 
@@ -41,39 +40,56 @@ def say(text: str) -> None:
     sys.stdout.flush()
 
 
-def _help(command: str, module: ModuleType, values: flags.FlagValues) -> str:
-    presets = ", ".join(sorted(path.stem for path in _FLAGFILES.glob("*.flags")))
-    return (
-        f"usage: tff-fedavg {command} [FLAGS]\n\n{str(module.__doc__).strip()}\n"
-        f"{values.get_help()}\n\nThe presets of --flagfile: {presets}."
+def quiet_runs(level: int = logging.WARNING) -> None:
+    """For a command of many runs, each of which would announce itself."""
+    for name in ("evaluation", "privacy", "run_folder", "training"):
+        logging.getLogger(f"tff_fedavg.{name}").setLevel(level)
+
+
+def _help(command: str, module: ModuleType, values: flags.FlagValues, is_full: bool) -> str:
+    """A command with many flags lists those that most people need as USUAL_FLAGS."""
+    parts = [f"usage: tff-fedavg {command} [FLAGS]", str(module.__doc__).strip()]
+    if is_full or not (names := getattr(module, "USUAL_FLAGS", "").split()):
+        presets = ", ".join(sorted(path.stem for path in _FLAGFILES.glob("*.flags")))
+        return "\n\n".join([*parts, values.get_help().strip(), f"--flagfile's presets: {presets}."])
+    lines = []
+    for flag in (values[name] for name in names):
+        default = "" if flag.default in (None, False) else f" Default: {flag.default}."
+        lines.append(_wrapped(f"--{flag.name:<21}{flag.help}{default}", 2, 25))
+    others = " ".join(f"--{name}" for name in [*values, "flagfile"] if name not in names)
+    return "\n\n".join(
+        [*parts, "\n".join(lines), "--helpfull explains the others:", _wrapped(others, 4, 4)]
     )
 
 
-def _plain_copy(name: str, folder: Path) -> str:
-    """absl reads the flagfiles, but it knows neither presets nor Windows's encodings."""
+def _wrapped(text: str, first: int, later: int) -> str:
+    return textwrap.fill(
+        text, 100, initial_indent=" " * first, subsequent_indent=" " * later, break_on_hyphens=False
+    )
+
+
+def _flagfile(name: str, within: tuple[Path, ...]) -> list[str]:
+    """absl knows no presets, and reads in the locale's encoding."""
     from tflite_client.tables.text_files import open_text
 
     path = Path(name).expanduser()
     if not path.is_file() and (_FLAGFILES / f"{path}.flags").is_file():
         path = _FLAGFILES / f"{path}.flags"
-    copy = folder / hashlib.sha256(bytes(path)).hexdigest()
-    if not copy.exists():
-        copy.touch()
-        with reading(path, "a flagfile"), open_text(path) as file:
-            lines = _with_plain_copies([line.strip() for line in file], folder)
-            copy.write_text("\n".join(lines) + "\n")
-    elif not copy.stat().st_size:
+    if path in within:
         raise FedAvgError(f"The flagfile {path} includes itself.")
-    return str(copy)
+    with reading(path, "a flagfile"), open_text(path) as file:
+        lines = [line for line in map(str.strip, file) if line and not line.startswith(("#", "//"))]
+    return _expanded(lines, (*within, path))
 
 
-def _with_plain_copies(arguments: list[str], folder: Path) -> list[str]:
+def _expanded(arguments: list[str], within: tuple[Path, ...] = ()) -> list[str]:
     joined = []
     for argument in (remaining := iter(arguments)):
         flag, equals, name = argument.partition("=")
         if flag in ("--flagfile", "-flagfile"):
-            argument = f"--flagfile={_plain_copy(name if equals else next(remaining, ''), folder)}"
-        joined.append(argument)
+            joined += _flagfile(name if equals else next(remaining, ""), within)
+        else:
+            joined.append(argument)
     return joined
 
 
@@ -84,8 +100,7 @@ def _parse(
     if positional and arguments and not arguments[0].startswith("-"):
         arguments = [f"--{positional}={arguments[0]}", *arguments[1:]]
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            extra = values([command, *_with_plain_copies(arguments, Path(folder))])[1:]
+        extra = values([command, *_expanded(arguments)])[1:]
     except flags.Error as error:
         raise FedAvgError(f"{str(error).rstrip('.')}. See tff-fedavg {command} --help.") from error
     if extra:
@@ -108,7 +123,7 @@ def run(command: str, module: ModuleType, arguments: list[str]) -> None:
     values = flags.FlagValues()
     module.define_flags(values)
     if {"--help", "-h", "-help", "--helpfull", "--helpshort"} & set(arguments):
-        print(_help(command, module, values))
+        print(_help(command, module, values, "--helpfull" in arguments))
         return
 
     def main(_: list[str]) -> None:

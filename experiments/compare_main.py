@@ -1,6 +1,5 @@
 """Is federating worth it? Trains federated, pooled and each client alone, and tests them alike."""
 
-import logging
 from pathlib import Path
 
 from absl import flags
@@ -8,7 +7,10 @@ from absl import flags
 import tff_fedavg as fedavg
 
 from . import config_flags, train_main
-from .binary import say
+from .binary import quiet_runs, say
+
+USUAL_FLAGS = """dataset label_column client_column model task rounds client_fraction learning_rate
+seeds output_dir"""
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -19,15 +21,16 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    config = config_flags.read(values, fedavg.TrainConfig)
+    config = config_flags.train_config(values, "compare")
     seeds = config_flags.numbers(values, "seeds", flags.IntegerParser())
     if values["seed"].present and not values["seeds"].present:
         seeds = [config.seed]
-    from tff_fedavg.analysis import alternatives
+    from tff_fedavg.analysis import comparison_files
 
-    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    quiet_runs()
     table = fedavg.compare(
-        config_flags.data_config(values), values.model, config, seeds, values.output_dir
+        config_flags.data_config(values, config), values.model, config, seeds, values.output_dir
     )
-    say(f"\n{alternatives.markdown(table, config.goal(table.columns).metric)}")
-    say(f"Every row is in {Path(values.output_dir, 'comparison.csv')}, beside a picture.")
+    say(f"\n{comparison_files.markdown(table, config.goal(table.columns).metric)}")
+    say(f"Every row is in {Path(values.output_dir, 'comparison.csv')}, beside a picture.\n")
+    say(table.attrs["verdict"].rstrip())

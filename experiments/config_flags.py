@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 from absl import flags
 
 from tff_fedavg import DataConfig, DataSpec, FedAvgError, ServeConfig, TrainConfig
+from tff_fedavg.config import rules
 from tff_fedavg.config.parts import USUAL_MODEL
 from tflite_client.datasets import Source
 
 Config = TypeVar("Config", DataConfig, ServeConfig, TrainConfig)
+_OWN_TO_A_FILE = ("missing_values", "numeric_columns", "ignore_columns")
 
 
 class BatchSizeParser(flags.ArgumentParser):
@@ -67,17 +69,19 @@ def define_source(values: flags.FlagValues, doc: str) -> None:
     define_round(values)
     flags.DEFINE_string("dataset", None, doc, values)
     flags.DEFINE_boolean("header", None, "Default: as the run's own table.", values)
-    define_only(values, DataConfig, ("label_column", "decimal", "date_order"))
+    define_only(values, DataConfig, ("label_column", "decimal", "date_order", *_OWN_TO_A_FILE))
+    values["ignore_columns"].help = "Columns to take as missing in every row."
     define_model(values, default=None)
     values["model"].help = "Only where Keras cannot load the run's own: FILE.py:FUNCTION."
 
 
 def source(values: flags.FlagValues, name: str = "dataset") -> Source:
-    checked = DataConfig(decimal=values.decimal, date_order=values.date_order)
+    names = ("decimal", "date_order", *_OWN_TO_A_FILE)
+    given: dict[str, Any] = {one: values[one].value for one in names}
+    options = DataConfig(**given).table_options
     header = values.header if values["header"].present else None
-    return Source(
-        values[name].value, values.label_column, header, checked.decimal, checked.date_order
-    )
+    spelling = {one: getattr(options, one) for one in names}
+    return Source(values[name].value, values.label_column, header, **spelling)
 
 
 def output_file(values: flags.FlagValues) -> Path:
@@ -100,8 +104,8 @@ def define_model(values: flags.FlagValues, default: str | None = USUAL_MODEL) ->
     flags.DEFINE_string(
         "model",
         default,
-        "2nn, linear (the default for text), cnn, cnn_valid, cifar_cnn, char_lstm, a saved Keras "
-        "model, or FILE.py:FUNCTION, which is called as FUNCTION(input_shape, num_classes).",
+        "2nn, tabular (the default for tables), linear, cnn, cnn_valid, cifar_cnn, char_lstm, "
+        "fcn, a saved Keras model, or FILE.py:FUNCTION, called with (input_shape, num_classes).",
         values,
     )
 
@@ -111,41 +115,47 @@ def define_shapes(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("num_classes", None, "Goes with --input_shape.", 1, flag_values=values)
 
 
-def stated_spec(values: flags.FlagValues) -> DataSpec | None:
-    """The examples' form without any dataset: from the shape flags, or a saved model's own."""
-    from tff_fedavg.export.bundling import spec_of, with_outputs_of
-    from tff_fedavg.models import loading
+def shapes(values: flags.FlagValues) -> DataSpec | None:
+    if "input_shape" not in values or not (values.input_shape or values.num_classes):
+        return None
+    sizes = tuple(int(size) if size.isdecimal() else 0 for size in values.input_shape or ())
+    if not (sizes and all(sizes) and values.num_classes):
+        raise FedAvgError("Give both --input_shape, such as 28,28,1, and --num_classes.")
+    return DataSpec(sizes, values.num_classes)
 
-    targets = data_config(values).targets
-    if values.input_shape or values.num_classes:
-        sizes = [int(size) if size.isdecimal() else 0 for size in values.input_shape or ()]
-        if not (sizes and all(sizes) and values.num_classes):
-            raise FedAvgError("Give both --input_shape, such as 28,28,1, and --num_classes.")
-        if targets in (None, "classes", "one_hot") and values.num_classes < 2:
-            raise FedAvgError("--num_classes must be 2 or more.")
-        spec = DataSpec(tuple(sizes), values.num_classes)
-        return with_outputs_of(
-            loading.build_model(values.model, spec, targets == "any"), spec, targets
-        )
-    if loading.is_saved_model(values.model) and not values["dataset"].present:
-        return spec_of(loading.load_saved_model(values.model, compiled=targets == "any"), targets)
-    return None
+
+def given(values: flags.FlagValues, config_class: type, skip: Collection[str] = ()) -> dict:
+    """A default that the command has not changed stays the class's own, which a run may replace."""
+    flagged = (
+        f for f in dataclasses.fields(config_class) if f.name in values and f.name not in skip
+    )
+    return {
+        field.name: flag.value
+        for field in flagged
+        if (flag := values[field.name]).present or flag.value != field.default
+    }
 
 
 def read(
-    values: flags.FlagValues, config_class: type[Config], skip: Collection[str] = ()
+    values: flags.FlagValues, config_class: type[Config], skip: Collection[str] = (), **more: Any
 ) -> Config:
-    names = [field.name for field in dataclasses.fields(config_class) if field.name not in skip]
-    return config_class(**{name: getattr(values, name) for name in names})
+    """From those of its flags that the command has. `more` stands in for flags."""
+    return config_class(**given(values, config_class, skip) | more)
 
 
-def data_config(values: flags.FlagValues) -> DataConfig:
-    """Labels are read as the task needs them, unless --targets says otherwise."""
-    config = read(values, DataConfig)
-    if config.targets or "task" not in values or values.task == "classification":
-        return config
-    from tff_fedavg.assembly import part_of
+def train_config(values: flags.FlagValues, command: str) -> TrainConfig:
+    """What the flags alone show to be wrong is refused before anything is loaded."""
+    config = read(values, TrainConfig)
+    data = read(values, DataConfig)
+    rules.check(train=config, data=data, command=command, output_dir=values.output_dir)
+    return config
 
-    return dataclasses.replace(
-        config, targets=part_of(TrainConfig(task=values.task), "task").targets
-    )
+
+def data_config(values: flags.FlagValues, config: TrainConfig) -> DataConfig:
+    data, model = read(values, DataConfig), getattr(values, "model", USUAL_MODEL)
+    is_table = data.label_column or data.schema
+    if config.task == "classification" and model is USUAL_MODEL and not is_table:
+        return data  # A wrong dataset is then refused without waiting for TensorFlow.
+    from tff_fedavg.training.defaults import for_reading
+
+    return for_reading(data, config, model, values.output_dir, shapes(values))

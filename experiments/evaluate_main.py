@@ -31,7 +31,7 @@ def main(values: flags.FlagValues) -> None:
         raise fedavg.FedAvgError("Give --run_dir.")
     values.set_default("output_file", str(Path(values.run_dir, "evaluation.csv")))
     path = config_flags.output_file(values)
-    from tff_fedavg.training.client_scores import write_csv, write_records
+    from tff_fedavg.evaluation.client_scores import write_csv, write_records
 
     scores = fedavg.evaluate(
         values.run_dir,

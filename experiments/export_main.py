@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 _PARTS = (
     *("task", "algorithm", "client_optimizer", "client_momentum", "weight_decay", "gradient_clip"),
-    *("class_weights", "local_layers"),
+    *("class_weights", "local_layers", "initial_weights"),
 )
+
+USUAL_FLAGS = "run_dir round output_dir model batch_size inference quantize"
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -27,6 +29,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("client", None, "Export the run with this client's local layers.", values)
     flags.DEFINE_boolean("inference", False, "Add a plain model for one example.", values)
     flags.DEFINE_boolean("quantize", False, "Give that model 8-bit weights.", values)
+    flags.DEFINE_boolean("keras", False, "Add the run's model.keras, adapters merged.", values)
     flags.DEFINE(
         config_flags.BatchSizeParser(),
         "batch_size",
@@ -36,7 +39,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     config_flags.define_model(values, default=None)
     config_flags.define_shapes(values)
-    config_flags.define_only(values, fedavg.TrainConfig, _PARTS)
+    config_flags.define_only(values, fedavg.TrainConfig, (*_PARTS, "frozen_bits"))
     config_flags.define(values, fedavg.DataConfig)
 
 
@@ -47,19 +50,25 @@ def _extras(values: flags.FlagValues) -> dict[str, Any]:
 def _export_model(values: flags.FlagValues, batch_size: int) -> "ExportReport":
     """Shapes come from the flags, or from a saved model itself, or else from the dataset."""
     from tff_fedavg.assembly import Recipe
-    from tff_fedavg.export import export_update
-    from tff_fedavg.models import loading
-    from tff_fedavg.training import checks
+    from tff_fedavg.data import encoders
+    from tff_fedavg.export import export_update, reusing
+    from tff_fedavg.models import frozen, loading
+    from tff_fedavg.training import checks, defaults
 
-    recipe = Recipe.of(fedavg.TrainConfig(**{name: getattr(values, name) for name in _PARTS}))
-    data_config = config_flags.data_config(values)
-    spec = config_flags.stated_spec(values) or fedavg.load_data(data_config).spec
-    with loading.seeded(data_config.seed):
-        model = loading.build_task_model(values.model, spec, recipe.task)
+    config = config_flags.read(values, fedavg.TrainConfig, ["batch_size", "seed"])
+    data, shapes = config_flags.data_config(values, config), config_flags.shapes(values)
+    spec = defaults.spec_without_data(values.model, data, shapes, values["dataset"].present)
+    spec = encoders.described(spec, data) if spec else fedavg.load_data(data).spec
+    recipe = Recipe.of(defaults.resolved(config, values.model, spec))
+    with loading.seeded(data.seed):
+        model = loading.build_task_model(
+            values.model, spec, recipe.task, initial_weights=config.initial_weights
+        )
     checks.check_model(values.model, model, recipe.config)
-    return export_update(
-        recipe.client_update(model), values.output_dir, batch_size, reuse=True, **_extras(values)
-    )
+    if frozen.bits_for(model, config.frozen_bits) == 8:
+        frozen.round_to_8_bits(model)
+    update, cache = recipe.client_update(model), reusing.folder_for(None)
+    return export_update(update, values.output_dir, batch_size, cache=cache, **_extras(values))
 
 
 def main(values: flags.FlagValues) -> None:
@@ -69,7 +78,7 @@ def main(values: flags.FlagValues) -> None:
         raise fedavg.FedAvgError(
             f"A run has its own --{given[0]}. The flag goes with --model alone."
         )
-    for name in ("client", "round"):
+    for name in ("client", "round", "keras"):
         if values[name].value and not values.run_dir:
             raise fedavg.FedAvgError(f"--{name} goes with --run_dir.")
     from tff_fedavg.training.exporting import CHUNK_SIZE
@@ -83,6 +92,8 @@ def main(values: flags.FlagValues) -> None:
             values.model,
             client=values.client,
             round=values.round,
+            frozen_bits=fedavg.TrainConfig(frozen_bits=values.frozen_bits).frozen_bits,
+            keras=values.keras,
             **_extras(values),
         )
     else:

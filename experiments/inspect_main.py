@@ -26,7 +26,8 @@ def main(values: flags.FlagValues) -> None:
     from tff_fedavg.data import schemas
     from tflite_client.files import atomic_path, write_json
 
-    data = fedavg.load_data(config_flags.data_config(values))
+    config = config_flags.read(values, fedavg.TrainConfig)
+    data = fedavg.load_data(config_flags.data_config(values, config))
     if data.spec.preprocessing:
         write_json(Path(values.output_dir, schemas.FILE_NAME), data.spec.preprocessing)
     labels = report.count_labels(data)

@@ -5,6 +5,7 @@ from pathlib import Path
 from absl import flags
 
 import tff_fedavg as fedavg
+from tflite_client.connection import KEY_HOLDER_VARIABLE
 
 from . import config_flags
 
@@ -13,10 +14,12 @@ _NETWORK = ("host", "port", "tls_cert", "tls_key", "token_file", "allow_insecure
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("key_dir", None, "The keys' folder; made if it is new. Required.", values)
-    flags.DEFINE_integer("min_updates", 2, "Decrypt no sum of fewer.", 2, flag_values=values)
+    flags.DEFINE_integer("min_updates", 3, "Decrypt no sum of fewer.", 2, flag_values=values)
     config_flags.define_only(values, fedavg.ServeConfig, _NETWORK)
     values.set_default("port", 8081)
-    values["token_file"].help = "A file with the coordinator's token. Or set TFF_FEDAVG_TOKEN."
+    values[
+        "token_file"
+    ].help = f"A file with the coordinator's token. Or set {KEY_HOLDER_VARIABLE}."
 
 
 def main(values: flags.FlagValues) -> None:

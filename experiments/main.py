@@ -4,7 +4,6 @@ import importlib
 import importlib.metadata
 import io
 import os
-import signal
 import sys
 from typing import Any
 
@@ -48,7 +47,7 @@ def main() -> None:
         _run()
         sys.stdout.flush()
     except BrokenPipeError:  # As in `--help | head`. Python would flush, and fail, again at exit.
-        os._exit(128 + signal.SIGPIPE)
+        os._exit(141)
 
 
 def _run() -> None:

@@ -99,7 +99,7 @@ def _cell(row: dict[str, str]) -> Cell:
 
 
 def read_cells(name: str) -> list[Cell]:
-    with (_FOLDER / f"{name}.csv").open() as file:
+    with (_FOLDER / f"{name}.csv").open(encoding="utf-8") as file:
         return [_cell(row) for row in csv.DictReader(file)]
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from tff_fedavg.analysis import comparison
+from tff_fedavg.analysis import plot
 from tflite_client.files import atomic_path
 
 from .paper_cells import Cell, varying_settings
@@ -46,7 +46,7 @@ def _draw(axes: Axes, shown: dict[Cell, Result], looks: dict[Cell, dict[str, Any
         axes.plot(rounds, accuracies, linewidth=1.3, **looks[cell])
     first = next(iter(shown))
     errors = 1 - min(result.best_accuracy for result in shown.values())
-    comparison.dress(axes, "rounds", first.config.target_accuracy, None)
+    plot.dress(axes, "rounds", first.config.target_accuracy, None)
     highest = max(first.config.target_accuracy or 0, *(r.best_accuracy for r in shown.values()))
     lowest = max(0.0, 1 - 3 * errors)
     axes.set_ylim(lowest, highest + (highest - lowest) / 15)

@@ -51,7 +51,7 @@ def _stem(cell: Cell) -> str:
 def save(cell: Cell, result: Result, folder: Path) -> None:
     record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(result)}
     with atomic_path(folder / "cells" / f"{_stem(cell)}{result.seed}.json") as partial:
-        partial.write_text(json.dumps(record) + "\n")
+        partial.write_text(json.dumps(record) + "\n", "utf-8")
 
 
 def _parse(record: dict[str, Any], path: Path) -> Result:
@@ -70,7 +70,7 @@ def _loose_files(cell: Cell, folder: Path) -> list[Path]:
 
 def _rows(path: Path) -> list[dict[str, str]]:
     csv.field_size_limit(2**26)  # A curve is one field.
-    with reading(path, "a table of results"), path.open(newline="") as file:
+    with reading(path, "a table of results"), path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
@@ -104,7 +104,10 @@ def fold(experiments: dict[str, Sequence[Cell]], folder: Path) -> None:
         ]
         if rows:
             path = folder / "cells" / f"{name}.csv"
-            with atomic_path(path) as partial, partial.open("w", newline="") as file:
+            with (
+                atomic_path(path) as partial,
+                partial.open("w", newline="", encoding="utf-8") as file,
+            ):
                 header = ["format_version", "cell", *_FIELDS]
                 csv.writer(file, lineterminator="\n").writerows([header, *rows])
     for path in loose:

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 import tff_fedavg as fedavg
+from tff_fedavg.algorithm.fedavg import cohort_size
 from tff_fedavg.analysis import sweeps
 from tff_fedavg.analysis.rounds_to_target import running_best
-from tff_fedavg.training.sampling import cohort_size
 
 from .paper_cells import Cell
 from .paper_results import Result
@@ -39,7 +39,7 @@ def _seconds_per_example(
     with tempfile.TemporaryDirectory() as folder:
         untested = dataclasses.replace(population, test=None)
         timed = fedavg.train(untested, model, config, folder).history[1:]
-    return sum(m.train_seconds for m in timed) / sum(m.examples or 0 for m in timed)
+    return sum(m.train_seconds or 0 for m in timed) / sum(m.examples or 0 for m in timed)
 
 
 def estimate_seconds(cell: Cell) -> float:

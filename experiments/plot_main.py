@@ -22,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    from tff_fedavg.analysis.comparison import plot_runs
+    from tff_fedavg.analysis.plot import plot_runs
 
     if not values.run_dir:
         raise FedAvgError("Give --run_dir, with one or more run folders.")

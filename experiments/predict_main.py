@@ -18,7 +18,7 @@ def main(values: flags.FlagValues) -> None:
     if not (values.run_dir and values.dataset):
         raise fedavg.FedAvgError("Give --run_dir and --dataset.")
     path = config_flags.output_file(values)
-    from tff_fedavg.training.client_scores import write_csv
+    from tff_fedavg.evaluation.client_scores import write_csv
 
     table = fedavg.predict(
         values.run_dir,

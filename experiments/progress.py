@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tqdm import tqdm
 
 from tff_fedavg.config.goals import format_value, usual_metric
-from tff_fedavg.training.metrics import RoundMetrics
+from tff_fedavg.run_folder.metrics import RoundMetrics
 
 from .binary import say
 
@@ -19,14 +19,15 @@ def describe_metrics(values: Mapping[str, float | None]) -> str:
 
 
 class Progress:
-    def __init__(self, rounds: int, metric: str | None = None) -> None:
-        self._rounds, self._metric = rounds, metric
+    def __init__(self, metric: str | None = None) -> None:
+        self._metric = metric
         self._bar: tqdm | None = None
         self._accuracy = ""
         self._first: tuple[int, float] | None = None
         self._last_line = -float("inf")
 
     def __call__(self, metrics: RoundMetrics) -> None:
+        rounds = metrics.last_round or metrics.round
         if values := metrics.test_values():
             name = self._metric or usual_metric(values)
             self._accuracy = describe_metrics({name: values.get(name)})
@@ -34,7 +35,7 @@ class Progress:
             self._accuracy = f"loss {metrics.train_loss:.3f}"
         if sys.stderr.isatty():
             if self._bar is None:
-                self._bar = tqdm(total=self._rounds, initial=metrics.round, unit="round")
+                self._bar = tqdm(total=rounds, initial=metrics.round, unit="round")
             self._bar.set_postfix_str(self._accuracy, refresh=False)
             self._bar.update(metrics.round - self._bar.n)
             return
@@ -42,11 +43,9 @@ class Progress:
         first_round, started = self._first = self._first or (metrics.round, now)
         if now - self._last_line >= _LINE_SECONDS:
             self._last_line = now
-            parts = [f"round {metrics.round}/{self._rounds}", self._accuracy]
+            parts = [f"round {metrics.round}/{rounds}", self._accuracy]
             if metrics.round > first_round:
-                left = (
-                    (now - started) / (metrics.round - first_round) * (self._rounds - metrics.round)
-                )
+                left = (now - started) / (metrics.round - first_round) * (rounds - metrics.round)
                 parts.append(f"{tqdm.format_interval(left)} left")
             say(", ".join(filter(None, parts)))
 

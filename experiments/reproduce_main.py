@@ -4,7 +4,6 @@ NAME is table1, table2, table3, table4, figure1, curves (Table 2's), large_e or 
 """
 
 import dataclasses
-import logging
 from pathlib import Path
 
 from absl import flags
@@ -13,7 +12,7 @@ import tff_fedavg as fedavg
 from tff_fedavg.analysis.rate_search import check_rates
 
 from . import config_flags, paper_cells, paper_results
-from .binary import say
+from .binary import quiet_runs, say
 
 POSITIONAL = "experiment"
 _PASSED_ON = ("eval_every", "runtime", "device", "workers", "ray_address")
@@ -77,7 +76,7 @@ def main(values: flags.FlagValues) -> None:
     name, folder = values[POSITIONAL].value, Path(values.output_dir)
     if name is None:
         raise fedavg.FedAvgError("Name an experiment, as in: tff-fedavg reproduce table4.")
-    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    quiet_runs()
     if name == "figure1":
         _figure_1(values, folder)
         return

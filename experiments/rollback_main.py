@@ -18,7 +18,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> None:
     if not (values.run_dir and values.round):
         raise fedavg.FedAvgError("Give --run_dir and --round.")
-    from tff_fedavg.training.privacy import LEDGER_FILE
+    from tff_fedavg.privacy.ledger import LEDGER_FILE
 
     number = fedavg.rollback(values.run_dir, values.round)
     say(

@@ -1,17 +1,16 @@
 """Trains several variants of one run over seeds, and draws each as a mean and a band."""
 
-import dataclasses
-import logging
 import shlex
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
 import tff_fedavg as fedavg
 
 from . import config_flags, train_main
-from .binary import say
+from .binary import quiet_runs, say
+
+USUAL_FLAGS = "variant dataset label_column model rounds seeds output_dir"
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -36,11 +35,8 @@ def _variant(text: str, values: flags.FlagValues) -> tuple[str, fedavg.TrainConf
             f"--variant={text}: {str(error).rstrip('.')}. Variants share the data, the model, the "
             "task and the seeds."
         ) from error
-    names = [field.name for field in dataclasses.fields(fedavg.TrainConfig)]
-    chosen: dict[str, Any] = {
-        n: (own if n in own and own[n].present else values)[n].value for n in names
-    }
-    return label.strip(), fedavg.TrainConfig(**chosen)
+    changes = config_flags.given(own, fedavg.TrainConfig)
+    return label.strip(), config_flags.read(values, fedavg.TrainConfig, **changes)
 
 
 def main(values: flags.FlagValues) -> None:
@@ -48,10 +44,10 @@ def main(values: flags.FlagValues) -> None:
     if not variants or len(variants) < len(values.variant):
         raise fedavg.FedAvgError("Give each --variant='LABEL: FLAGS' with a label of its own.")
     seeds = config_flags.numbers(values, "seeds", flags.IntegerParser())
-    data = fedavg.load_data(config_flags.data_config(values))
+    data = fedavg.load_data(config_flags.data_config(values, next(iter(variants.values()))))
     from tff_fedavg.analysis import studies
 
-    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    quiet_runs()
     rows = fedavg.study(
         data, values.model, variants, seeds, values.output_dir, lowest=values.lowest
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 from pathlib import Path
 
 from absl import flags
@@ -11,7 +10,7 @@ import tff_fedavg as fedavg
 from tff_fedavg.analysis import rate_search
 
 from . import config_flags, train_main
-from .binary import say
+from .binary import quiet_runs, say
 
 _LISTS: dict[str, tuple[str, flags.ArgumentParser]] = {
     "client_fractions": ("client_fraction", flags.FloatParser()),
@@ -20,12 +19,16 @@ _LISTS: dict[str, tuple[str, flags.ArgumentParser]] = {
     "seeds": ("seed", flags.IntegerParser()),
 }
 
+USUAL_FLAGS = """dataset label_column model target_accuracy metric target rounds learning_rates
+client_fractions epochs batch_sizes output_dir"""
+
 
 def define_flags(values: flags.FlagValues) -> None:
     rates = "Default: --learning_rate, and one step of 10^(1/3) to either side."
     flags.DEFINE_list("learning_rates", None, rates, values)
     flags.DEFINE_boolean("widen", True, "Add rates while the best lies on the grid's edge.", values)
-    flags.DEFINE_boolean("drop", True, "Stop trials that fall hopelessly behind.", values)
+    forecast = "Stop trials that are unlikely to win. It is faster, and may miss the best."
+    flags.DEFINE_boolean("drop", False, forecast, values)
     for name, (single, _) in _LISTS.items():
         flags.DEFINE_list(name, None, f"Values of --{single}, separated by commas.", values)
     train_main.define_flags(values)
@@ -34,7 +37,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> None:
-    base = config_flags.read(values, fedavg.TrainConfig)
+    rates = config_flags.numbers(values, "learning_rates", flags.FloatParser())
+    rates = rates or rate_search.around(values.learning_rate)
+    rate_search.check_rates(rates)
+    base = config_flags.train_config(values, "sweep")
     axes = {
         single: config_flags.numbers(values, name, parser) or [getattr(base, single)]
         for name, (single, parser) in _LISTS.items()
@@ -43,13 +49,10 @@ def main(values: flags.FlagValues) -> None:
         dataclasses.replace(base, **dict(zip(axes, chosen, strict=True)))
         for chosen in itertools.product(*axes.values())
     ]
-    rates = config_flags.numbers(values, "learning_rates", flags.FloatParser())
-    rates = rates or rate_search.around(base.learning_rate)
-    rate_search.check_rates(rates)
-    data = fedavg.load_data(config_flags.data_config(values))
+    data = fedavg.load_data(config_flags.data_config(values, base))
     from tff_fedavg.analysis import sweeps
 
-    logging.getLogger("tff_fedavg.training").setLevel(logging.WARNING)
+    quiet_runs()
     options = {"widen": values.widen, "drop": values.drop}
     rows = fedavg.sweep(data, values.model, settings, rates, values.output_dir, **options)
     say(f"\n{sweeps.markdown(rows)}\nThe table is {Path(values.output_dir, 'table.csv')}")

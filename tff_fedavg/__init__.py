@@ -3,19 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tff_fedavg import import_hooks
 from tff_fedavg.config import DataConfig, TrainConfig
 from tff_fedavg.config.serving import ServeConfig
+from tff_fedavg.imports import hooks
 from tflite_client import environment
 from tflite_client.errors import DivergedError, FedAvgError
 from tflite_client.examples import DataSpec
 
 environment.configure()
-import_hooks.install()
+hooks.install()
 
 if TYPE_CHECKING:
     from tff_fedavg.algorithm.client_algorithm import ClientAlgorithm
-    from tff_fedavg.analysis.alternatives import compare
+    from tff_fedavg.analysis.compare import compare
     from tff_fedavg.analysis.predicting import predict
     from tff_fedavg.analysis.scoring import evaluate
     from tff_fedavg.analysis.studies import study
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
     from tff_fedavg.data.client_data import from_client_data, to_client_data
     from tff_fedavg.data.loading import from_arrays, from_dataframe, load_data
     from tff_fedavg.data.population import FederatedData
+    from tff_fedavg.imports.tff import tff
     from tff_fedavg.optimizers.optimizer import Optimizer
+    from tff_fedavg.run_folder.metrics import RoundMetrics
+    from tff_fedavg.run_folder.rollback import rollback
     from tff_fedavg.tasks.classification import Classification
     from tff_fedavg.tasks.task import Task
-    from tff_fedavg.tff_import import tff
     from tff_fedavg.training.exporting import export_run
     from tff_fedavg.training.loop import train
-    from tff_fedavg.training.metrics import RoundMetrics
-    from tff_fedavg.training.rolling_back import rollback
     from tff_fedavg.training.run import RunResult
 
 # Imported on first use, since TensorFlow takes seconds to load.
@@ -41,9 +41,9 @@ _MODULES = {
     "Optimizer": "optimizers.optimizer",
     "Task": "tasks.task",
     "FederatedData": "data.population",
-    "RoundMetrics": "training.metrics",
+    "RoundMetrics": "run_folder.metrics",
     "RunResult": "training.run",
-    "compare": "analysis.alternatives",
+    "compare": "analysis.compare",
     "evaluate": "analysis.scoring",
     "predict": "analysis.predicting",
     "from_dataframe": "data.loading",
@@ -51,11 +51,11 @@ _MODULES = {
     "from_arrays": "data.loading",
     "from_client_data": "data.client_data",
     "load_data": "data.loading",
-    "rollback": "training.rolling_back",
+    "rollback": "run_folder.rollback",
     "serve": "coordinator.serving",
     "study": "analysis.studies",
     "sweep": "analysis.sweeps",
-    "tff": "tff_import",
+    "tff": "imports.tff",
     "to_client_data": "data.client_data",
     "train": "training.loop",
 }

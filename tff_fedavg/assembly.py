@@ -8,23 +8,26 @@ import functools
 import hashlib
 import importlib
 import inspect
-import logging
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.aggregation import private
+from tff_fedavg.aggregation.uploads import Upload
 from tff_fedavg.algorithm import local_layers
 from tff_fedavg.algorithm.client_algorithm import ClientAlgorithm
 from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.config import TrainConfig, parts
+from tff_fedavg.config import TrainConfig, parts, rules
 from tff_fedavg.core import graphs
+from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.models import user_code
-from tff_fedavg.optimizers import server
+from tff_fedavg.optimizers import fedopt
+from tff_fedavg.optimizers.clip_and_decay import ClipAndDecay
 from tff_fedavg.optimizers.optimizer import Optimizer
-from tff_fedavg.optimizers.restrained import Restrained
+from tff_fedavg.optimizers.proximal_adam import ProximalAdam
+from tff_fedavg.privacy import differential_privacy
+from tff_fedavg.runtimes.compiled import CompiledRound
 from tff_fedavg.tasks.gradients import Batch
 from tff_fedavg.tasks.sums import metric_sums
 from tff_fedavg.tasks.task import Task
@@ -33,12 +36,11 @@ from tflite_client.errors import FedAvgError, first_line, reading
 
 CLIENT_PARTS = ("task", "algorithm", "client_optimizer")
 Record = dict[str, dict[str, str | None]]
-_LOGGER = logging.getLogger(__name__)
 
 
 def _kind(setting: str) -> type:
     if setting == "aggregator":
-        from tff_fedavg.tff_import import tff  # An export needs no TFF, and it loads slowly.
+        from tff_fedavg.imports.tff import tff  # An export needs no TFF, and it loads slowly.
 
         return tff.aggregators.WeightedAggregationFactory
     return {"task": Task, "algorithm": ClientAlgorithm}.get(setting, Optimizer)
@@ -57,7 +59,7 @@ def own_part(setting: str, given: Any) -> Any:
     is_maker = inspect.isclass(given) or (is_function and not _takes_arguments(given))
     part = given() if is_maker else given
     if setting == "aggregator" and callable(part):
-        from tff_fedavg.aggregation.gathering import PlainFunction
+        from tff_fedavg.aggregation.robust import PlainFunction
 
         return PlainFunction(part)
     if not isinstance(part, kind := _kind(setting)):
@@ -74,7 +76,7 @@ def part_of(config: TrainConfig, setting: str) -> Any:
     if parts.is_own(value):
         return own_part(setting, value)
     if setting == "server_optimizer":
-        return server.built_in(config)
+        return fedopt.built_in(config)
     name = "fedavg" if setting == "algorithm" and config.takes_one_step else value
     return importlib.import_module(f"tff_fedavg.{parts.PARTS[setting]}.{name}").create(config)
 
@@ -125,13 +127,12 @@ class Recipe:
     @classmethod
     def of(cls, config: TrainConfig) -> "Recipe":
         task, algorithm, optimizer = (part_of(config, name) for name in CLIENT_PARTS)
+        rules.check(train=config, has_classes=task.takes_class_flags)
         if config.class_weights or config.positive_class:
-            if not task.takes_class_flags:
-                raise FedAvgError("--class_weights and --positive_class need a task with classes.")
             task = copy.copy(task)
             task.class_weights, task.positive_class = config.class_weights, config.positive_class
         if config.gradient_clip or config.weight_decay:
-            optimizer = Restrained(optimizer, config.gradient_clip, config.weight_decay)
+            optimizer = ClipAndDecay(optimizer, config.gradient_clip, config.weight_decay)
         return cls(config, task, algorithm, optimizer)
 
     def client_update(self, model: TaskModel) -> ClientUpdate:
@@ -140,6 +141,7 @@ class Recipe:
             model,
             config.local_batch_size,
             config.proximal_mu,
+            steps=config.local_steps,
             optimizer=self.client_optimizer,
             algorithm=self.algorithm,
             local=local_layers.weights_named(config.local_layers, model)
@@ -150,15 +152,8 @@ class Recipe:
             with self.errors_as_messages():
                 update.trace(1)
                 _trace_sums(model)
-        if update.exchange.sizes and (config.is_private or config.hides_updates):
-            raise FedAvgError(
-                f"{update.exchanger} sends or keeps more than the weights, which "
-                f"differential privacy and {config.hiding_flag} do not cover."
-            )
-        if update.exchange.sizes and config.async_buffer:
-            raise FedAvgError(
-                f"{update.exchanger} keeps state from round to round, so not --async_buffer."
-            )
+        exchange = update.exchange
+        rules.check(train=config, has_state=exchange.has_own_state, uploads=exchange.uploads)
         return update
 
     def _own_parts(self) -> list[Any]:
@@ -184,22 +179,47 @@ class Recipe:
             )
             raise FedAvgError(f"{place}: {type(error).__name__}: {first_line(error)}") from error
 
-    def server_optimizer(self) -> Optimizer:
-        return part_of(self.config, "server_optimizer")
+    def aggregator(
+        self, cohort: int, size: int, given: Any = None, clip_norm: float | None = None
+    ) -> Any:
+        """A weighted `tff.aggregators` factory. `given` is a caller's, in place of the setting."""
+        from tff_fedavg.aggregation.robust import RobustAggregator
+        from tff_fedavg.imports.tff import tff
 
-    def aggregator(self, cohort: float, size: int, given: Any = None) -> Any:
-        """`given` stands in for the setting. `cohort` is DP's fixed denominator."""
-        from tff_fedavg.aggregation.gathering import Gathering
+        config = self.config
+        if config.is_private:
+            return differential_privacy.aggregator(config, cohort, size)
+        with self.errors_as_messages():
+            factory = given or part_of(config, "aggregator")
+        if isinstance(factory, RobustAggregator):
+            if (updates := config.async_buffer or cohort) < factory.least_updates:
+                raise FedAvgError(
+                    f"--aggregator={config.aggregator} needs {factory.least_updates} or more "
+                    f"updates a round to withstand its faulty clients, and a round has {updates}. "
+                    "Raise --client_fraction, --clients_per_round or --async_buffer."
+                )
+            factory.check_memory(cohort, size)
+        return tff.aggregators.clipping_factory(float(clip_norm), factory) if clip_norm else factory
 
-        if self.config.aggregator != "mean":
-            if given is not None:
-                raise FedAvgError("--aggregator cannot go with another, or with --clip_norm.")
-            given = part_of(self.config, "aggregator")
-            if self.config.algorithm == "scaffold":
-                _LOGGER.warning("SCAFFOLD's control variates are summed, whatever the aggregator.")
-        if isinstance(given, Gathering):
-            given.check_memory(cohort, size)
-        return private.choose(self.config, cohort, given, size)
+    def compiled_round(
+        self,
+        update: ClientUpdate,
+        epochs: int | None,
+        aggregator: Any,
+        upload: Upload | None = None,
+    ) -> tuple[CompiledRound, ServerState]:
+        """The round of `build_round`, and the server's state before the first."""
+        from tff_fedavg.algorithm.federated_round import build_round
+        from tff_fedavg.runtimes import compiler
+
+        with self.errors_as_messages():
+            if self.config.server_optimizer == "proximal_adam":
+                optimizer = ProximalAdam(update.model)
+            else:
+                optimizer = part_of(self.config, "server_optimizer")
+            whole = build_round(update, self.config, aggregator, optimizer, upload, epochs)
+            state = compiler.initial_state(whole, update.model.get_weights())
+            return compiler.compile_round(whole), state
 
 
 def _trace_sums(model: TaskModel) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.aggregation.gathering import Gathering
 from tff_fedavg.aggregation.krum import products
+from tff_fedavg.aggregation.robust import MAJORITY, RobustAggregator
 from tff_fedavg.config.training import ServerSettings
 
 _STEPS = 1000
@@ -30,4 +30,4 @@ def geometric_median(updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 
 def create(config: ServerSettings) -> Any:
-    return Gathering(geometric_median)
+    return RobustAggregator(geometric_median, MAJORITY)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.aggregation.gathering import Gathering
+from tff_fedavg.aggregation.robust import RobustAggregator
 from tff_fedavg.aggregation.trimmed_mean import faulty_count
 from tff_fedavg.config.training import ServerSettings
 
@@ -20,12 +20,19 @@ def krum(fraction: float, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     gram, count = products(updates), tf.shape(updates)[0]
     squares = tf.linalg.diag_part(gram)
     distances = squares[:, None] + squares[None, :] - 2 * gram
-    neighbours = tf.maximum(count - faulty_count(fraction, updates) - 2, 1)
+    neighbours = tf.maximum(count - faulty_count(fraction, count) - 2, 1)
     scores = tf.reduce_sum(tf.sort(distances, 1)[:, : neighbours + 1], 1)  # The first is itself.
     # Two updates that are each other's nearest tie. The order of arrival must not decide.
     is_best = scores <= tf.reduce_min(scores)
     return updates[tf.argmin(tf.where(is_best, squares, tf.float64.max))]
 
 
+def _least_updates(fraction: float) -> int:
+    """The count from which n > 2f + 2 always holds. Beyond 2/(1 − 2·fraction) it does for any f."""
+    counts = tf.range(1, int(2 / max(1 - 2 * fraction, 1e-5)) + 5)
+    return int(tf.reduce_max(counts[counts <= 2 * faulty_count(fraction, counts) + 2])) + 1
+
+
 def create(config: ServerSettings) -> Any:
-    return Gathering(functools.partial(krum, config.byzantine_fraction))
+    fraction = config.byzantine_fraction
+    return RobustAggregator(functools.partial(krum, fraction), _least_updates(fraction))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tff_fedavg.config.training import ServerSettings
-from tff_fedavg.tff_import import tff
+from tff_fedavg.imports.tff import tff
 
 
 def create(config: ServerSettings) -> Any:

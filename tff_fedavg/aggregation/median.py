@@ -3,10 +3,10 @@
 import functools
 from typing import Any
 
-from tff_fedavg.aggregation.gathering import Gathering
+from tff_fedavg.aggregation.robust import MAJORITY, RobustAggregator
 from tff_fedavg.aggregation.trimmed_mean import trimmed_mean
 from tff_fedavg.config.training import ServerSettings
 
 
 def create(config: ServerSettings) -> Any:
-    return Gathering(functools.partial(trimmed_mean, 0.5))
+    return RobustAggregator(functools.partial(trimmed_mean, 0.5), MAJORITY)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tff_fedavg.core.noise import Noise, uniform
-from tflite_client import compression as wire
-from tflite_client.compression import BLOCK, Compression
-from tflite_client.fixed_point import FixedPoint
-from tflite_client.grid import Grid
 from tflite_client.randomness import UPLOAD_STEP
+from tflite_client.wire import compression as wire
+from tflite_client.wire.compression import BLOCK, Compression
+from tflite_client.wire.quantization import Grid
 
 
 class Sent(NamedTuple):
@@ -98,12 +97,13 @@ def _on_grid(
     if grid.clip:
         values = tf.clip_by_norm(values, tf.constant(grid.clip, tf.float64))
     exact = values * weight * scale + grid.offset
+    low, high = (tf.constant(float(end), tf.float64) for end in (grid.low, grid.high))
     levels = tf.floor(exact + tf.cast(_noise(key, wire.ROUNDING, count), tf.float64))
-    levels = tf.clip_by_value(levels, grid.low, grid.high) - grid.offset
+    levels = tf.clip_by_value(levels, low, high) - grid.offset
     received = tf.cast(tf.math.divide_no_nan(levels, scale * weight), tf.float32)
     if grid.rotation_key is not None:
         received = (_hadamard(received) * signs)[:size]
-    cut = tf.reduce_sum(tf.cast((exact < grid.low) | (exact > grid.high), tf.float64))
+    cut = tf.reduce_sum(tf.cast((exact < low) | (exact > high), tf.float64))
     return Sent(received, cut, tf.reduce_sum(tf.square(values * weight)))
 
 
@@ -121,20 +121,5 @@ def on_grid(fine: Grid, coarse: Grid | None = None) -> Upload:
             return finely()
         scale = coarse.scale / tf.cast(span[0], tf.float64)
         return tf.cond(span[0] > 0, lambda: _on_grid(coarse, scale, delta, examples, key), finely)
-
-    return round_trip
-
-
-def in_fixed_point(form: FixedPoint) -> Upload:
-    """The same for the form of release 0.1.0."""
-
-    def round_trip(delta: tf.Tensor, examples: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-        values, scale = tf.cast(delta, tf.float64), tf.constant(form.scale, tf.float64)
-        if form.clip:
-            values = tf.clip_by_norm(values, tf.constant(form.clip, tf.float64))
-        else:
-            scale *= tf.cast(examples, tf.float64)
-        whole = tf.cast(tf.clip_by_value(values * scale, -form.limit, form.limit), tf.int32)
-        return tf.cast(tf.math.divide_no_nan(tf.cast(whole, tf.float64), scale), tf.float32)
 
     return round_trip

@@ -28,6 +28,12 @@ class ClientAlgorithm:
         """What to upload beside the change in the weights, and what to keep."""
         return {}, {}
 
+    def finish_weighted(
+        self, state: State, weights: Tensors, rate: tf.Tensor, examples: tf.Tensor
+    ) -> tuple[State, State]:
+        """In place of `finish`, for an algorithm that needs the client's n_k."""
+        return self.finish(state, weights, rate)
+
     def next_broadcast(self, broadcast: State, uploads: State) -> State:
         """At the server. `uploads` is the plain sum over the clients that counted."""
         return broadcast

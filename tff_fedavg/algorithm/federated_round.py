@@ -1,22 +1,20 @@
-"""One round of Federated Averaging (McMahan et al., 2017, Algorithm 1) as a TFF computation."""
+"""The parts of `fedavg.server_round`: what is broadcast, what a client sends, and the update."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.aggregation import mean
 from tff_fedavg.aggregation.uploads import Sent, Upload
-from tff_fedavg.algorithm.exchange import Exchange
+from tff_fedavg.algorithm import fedavg
+from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.algorithm.server_update import all_finite, server_update
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.core.packing import as_tensors
-from tff_fedavg.core.pure_model import PureModel
-from tff_fedavg.optimizers import server
-from tff_fedavg.optimizers.optimizer import Optimizer
-from tff_fedavg.tff_import import tff
+from tff_fedavg.imports.tff import tff
+from tff_fedavg.optimizers.optimizer import Optimizer, RoundTotals
 
 RATE = "first_learning_rate"
 """The one constant in which the rounds of two rates differ."""
@@ -38,33 +36,35 @@ def _types(arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
 
 
 def build_round(
-    model: PureModel,
+    client: ClientUpdate,
     config: TrainConfig,
-    client_work: Callable[..., Sequence[tf.Tensor]],
-    data_specs: list[tf.TensorSpec],
-    aggregator: Any = None,
-    upload: Upload | None = None,
-    *,
-    optimizer: Optimizer | None = None,
-    exchange: Exchange | None = None,
+    aggregator: Any,
+    optimizer: Optimizer,
+    upload: Upload | None,
+    epochs: int | None,
 ) -> FederatedRound:
-    """`client_work` maps (weights, rate, *data) to (change in the weights, n_k, loss), and
-    after those the algorithm's own upload, if its `exchange` has one.
+    """With `epochs`, a client's data is its examples, and the round runs ClientUpdate on them.
 
-    `aggregator` is a weighted `tff.aggregators` factory; the default is the paper's mean.
-    `upload` is what the change loses in transit. The last of the data is the client's noise key.
+    Without, clients train elsewhere, and their data is their change, n_k, their loss and any upload
+    of the algorithm's. Either ends in the client's noise key. `aggregator` is a weighted
+    `tff.aggregators` factory, and `upload` is what the change loses in transit.
     """
-    optimizer = optimizer or server.built_in(config)
-    exchange = exchange if exchange and exchange.sizes else None
+    model, exchange = client.model, client.exchange if client.exchange.sizes else None
+    whole, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([])
+    own = [tf.TensorSpec([sizes.upload])] if (sizes := client.exchange.sizes) else []
+    report_specs = [tf.TensorSpec([model.layout.size]), whole, real, *own, whole]
+    data_specs = client.data_specs(epochs) if epochs else report_specs
+    train = client.trace(epochs) if epochs else None
     with tf.device("CPU"):
         start = tf.constant(model.get_weights())
         named_slots = as_tensors(optimizer.init([start]), type(optimizer).__name__)
         initial_slots = tuple(slot.numpy() for slot in tf.nest.flatten(named_slots))
         initial_broadcast = (exchange.initial_broadcast(start).numpy(),) if exchange else ()
-    if config.has_shared_grid:  # Its span, which `encodings.with_next_span` sets between rounds.
+    if config.has_shared_grid:  # Its span, which `encodings.after_round` sets between rounds.
         initial_broadcast = (np.zeros(1, np.float32),)
+    numbers = range(1, config.rounds + 2) if config.has_schedule else ()
+    factors = np.array([config.schedule_factor(n, config.rounds) for n in numbers], np.float64)
     vector = tff.TensorType(np.float32, [model.layout.size])
-    aggregator = aggregator or mean.create(config)
     aggregation = aggregator.create(vector, tff.TensorType(np.float32))
     state_type = collections.OrderedDict(
         rounds_done=np.int32,
@@ -78,13 +78,16 @@ def build_round(
     @tff.tensorflow.computation
     def prepare(state: Any) -> Any:
         decay = np.float64(config.learning_rate_decay) ** tf.cast(state["rounds_done"], tf.float64)
+        if config.has_schedule:
+            decay *= tf.gather(factors, tf.minimum(state["rounds_done"], config.rounds))
         first_rate = tf.constant(config.learning_rate, tf.float64, name=RATE)
         rate = tf.cast(first_rate * decay, tf.float32)
         return state["weights"], rate, *state["broadcast"]
 
     @tff.tensorflow.computation
     def run_client(message: Any, data: Any) -> Any:
-        delta, examples, loss, *own = client_work(*message[:2], *data)
+        weights, rate, *broadcast = message
+        delta, examples, loss, *own = train(weights, rate, *data) if train else data[:-1]
         sound = tf.reduce_all([examples >= 0, *map(all_finite, (delta, loss, *own))])
         examples = tf.where(sound, examples, 0)
         weight = tf.cast(examples, tf.float32)
@@ -99,10 +102,10 @@ def build_round(
         delta = tf.where(sound, delta, 0.0)
         sent = delta
         if upload:
-            span = [message[2][0]] if config.has_shared_grid else []
+            span = [broadcast[0][0]] if config.has_shared_grid else []
             sent = upload(delta, examples, data[-1], *span)
         if isinstance(sent, Sent):
-            sums["fixed_point"], sent = tf.stack([sent.cut, sent.squares]), sent.delta
+            sums["rounding"], sent = tf.stack([sent.cut, sent.squares]), sent.delta
         return collections.OrderedDict(delta=sent, weight=weight, sums=sums)
 
     @tff.tensorflow.computation
@@ -114,8 +117,19 @@ def build_round(
             shared = [index not in exchange.local for index in range(len(model.variables))]
             parts = zip(model.layout.split(mean_delta), shared, strict=True)
             mean_delta = model.layout.join([part * float(counts) for part, counts in parts])
+        examples, loss = (tf.cast(sums[name], tf.float32) for name in ("examples", "loss"))
+        totals = (
+            None if config.is_private else RoundTotals(examples, loss / tf.maximum(examples, 1))
+        )
         weights, slots, applied = server_update(
-            model, optimizer, state["weights"], slots, mean_delta, wanted, config.server_rate
+            model,
+            optimizer,
+            state["weights"],
+            slots,
+            mean_delta,
+            wanted,
+            config.server_rate,
+            totals,
         )
         broadcast = state["broadcast"]
         if exchange:
@@ -125,47 +139,11 @@ def build_round(
         slots = tuple(tf.nest.flatten(slots))
         values = (state["rounds_done"] + 1, weights, slots, aggregator_state, broadcast)
         new_state = collections.OrderedDict(zip(state_type, values, strict=True))
-        cut, squares = tf.unstack(sums.pop("fixed_point", tf.zeros(2, tf.float64)))
+        cut, squares = tf.unstack(sums.pop("rounding", tf.zeros(2, tf.float64)))
         return new_state, collections.OrderedDict(sums, applied=applied, cut=cut, squares=squares)
 
-    @tff.federated_computation(
-        tff.FederatedType(state_type, tff.SERVER), tff.FederatedType(data_type, tff.CLIENTS)
-    )
-    def run_round(state: Any, client_data: Any) -> Any:
-        message = tff.federated_broadcast(tff.federated_map(prepare, state))
-        results = tff.federated_map(run_client, (message, client_data))
-        combined = aggregation.next(state.aggregator, results.delta, results.weight)
-        sums = tff.federated_sum(results.sums)
-        outcome = tff.federated_map(update, (state, combined.result, combined.state, sums))
-        return outcome[0], outcome[1]
-
+    types = tff.FederatedType(state_type, tff.SERVER), tff.FederatedType(data_type, tff.CLIENTS)
+    run_round = fedavg.server_round(prepare, run_client, aggregation, update, types)
     return FederatedRound(
         run_round, aggregation.initialize, initial_slots, initial_broadcast, config.dp_ftrl
-    )
-
-
-def reported_round(
-    model: PureModel,
-    config: TrainConfig,
-    aggregator: Any,
-    upload: Upload | None = None,
-    *,
-    optimizer: Optimizer | None = None,
-    exchange: Exchange | None = None,
-) -> FederatedRound:
-    """The round for clients that train elsewhere.
-
-    They hand in their change, n_k, their loss, any upload of the algorithm's, and their noise key.
-    """
-    whole, real = tf.TensorSpec([], tf.int32), tf.TensorSpec([])
-    own = [tf.TensorSpec([exchange.sizes.upload])] if exchange and exchange.sizes else []
-    return build_round(
-        model,
-        config,
-        lambda weights, rate, *report: report[:-1],
-        [tf.TensorSpec([model.layout.size]), whole, real, *own, whole],
-        aggregator,
-        upload,
-        optimizer=optimizer,
-        exchange=exchange,
     )

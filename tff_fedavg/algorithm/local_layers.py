@@ -9,7 +9,7 @@ from tflite_client.errors import FedAvgError
 
 def weights_named(text: str, model: PureModel) -> tuple[int, ...]:
     """Each entry is a layer's name, a class of layers, or a place among the layers with weights."""
-    place = {id(variable): index for index, variable in enumerate(model.variables)}
+    place = {id(variable): index for index, variable in enumerate(model.keras_model.weights)}
     layers = [layer for layer in model.layers[1:] if layer.weights]
     owned = [{place[id(weight)] for weight in layer.weights} for layer in layers]
     outermost = [
@@ -45,6 +45,9 @@ def weights_named(text: str, model: PureModel) -> tuple[int, ...]:
                 f"--local_layers names '{entry}', but the layers with weights are {listed[:600]}."
             )
         chosen.update(*(owned[i] for i in found))
+    chosen = {index for index, own in enumerate(model.places) if own in chosen}
+    if not chosen:
+        raise FedAvgError("--local_layers names only frozen layers, which never leave a client.")
     if chosen >= set(model.trainable):
         raise FedAvgError("--local_layers leaves no trainable weight to share.")
     return tuple(sorted(chosen))

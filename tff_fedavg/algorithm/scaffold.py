@@ -2,6 +2,9 @@
 
 The paper's new cᵢ, cᵢ − c + (x − yᵢ)/(Kη), is the mean of the round's K gradients. Taken as that
 mean, it stays right under any optimiser, and under constraints.
+
+The server's c is the mean of the cᵢ weighted by n_k, as the models' mean is. Under the paper's
+plain mean, clients of unequal size would converge to another objective's optimum than FedAvg's.
 """
 
 import dataclasses
@@ -19,10 +22,10 @@ class Scaffold(ClientAlgorithm):
     """N. Once more clients than this have counted, N is their number."""
 
     def initial_broadcast(self, weights: Tensors) -> State:
-        return {"c": [tf.zeros_like(weight) for weight in weights], "seen": 0.0}
+        return {**self.initial_kept(weights), "seen": 0.0}
 
     def initial_kept(self, weights: Tensors) -> State:
-        return self.initial_broadcast(weights)
+        return {"c": [tf.zeros_like(weight) for weight in weights], "examples": 0.0}
 
     def begin(self, weights: Tensors, broadcast: State, kept: State) -> State:
         total = [tf.zeros_like(weight) for weight in weights]
@@ -34,16 +37,30 @@ class Scaffold(ClientAlgorithm):
         corrected = [g + (c - own) for g, c, own in controls]
         return corrected, {**state, "total": total, "steps": state["steps"] + 1}
 
-    def finish(self, state: State, weights: Tensors, rate: tf.Tensor) -> tuple[State, State]:
+    def finish_weighted(
+        self, state: State, weights: Tensors, rate: tf.Tensor, examples: tf.Tensor
+    ) -> tuple[State, State]:
+        """It uploads changes of n_k·cᵢ, so the sum stays right when a device gains examples."""
         steps = tf.maximum(state["steps"], 1.0)  # A client without examples takes none.
-        new = {"c": [total / steps for total in state["total"]], "seen": tf.constant(1.0)}
-        return tf.nest.map_structure(tf.subtract, new, state["own"]), new
+        new, old = [total / steps for total in state["total"]], state["own"]
+        before = old["examples"]
+        upload = {
+            "c": [examples * c - before * own for c, own in zip(new, old["c"], strict=True)],
+            "examples": examples - before,
+            "seen": tf.minimum(examples, 1.0) - tf.minimum(before, 1.0),
+        }
+        return upload, {"c": new, "examples": examples}
 
     def next_broadcast(self, broadcast: State, uploads: State) -> State:
-        seen = broadcast["seen"] + uploads["seen"]
-        before, now = (tf.maximum(n, float(self.population)) for n in (broadcast["seen"], seen))
+        counts = {name: broadcast[name] + uploads[name] for name in ("examples", "seen")}
+        before, now = self._all_examples(broadcast), self._all_examples(counts)
         changes = zip(broadcast["c"], uploads["c"], strict=True)
-        return {"c": [c * (before / now) + change / now for c, change in changes], "seen": seen}
+        return {"c": [c * (before / now) + change / now for c, change in changes], **counts}
+
+    def _all_examples(self, counts: State) -> tf.Tensor:
+        """Clients that have not yet counted are taken to be of the others' mean size."""
+        share_seen = tf.clip_by_value(counts["seen"], 1.0, self.population) / self.population
+        return tf.maximum(counts["examples"] / share_seen, 1.0)
 
 
 def create(config: ClientSettings) -> ClientAlgorithm:

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tff_fedavg.core.pure_model import PureModel
-from tff_fedavg.optimizers.optimizer import Optimizer, State
+from tff_fedavg.optimizers.optimizer import Optimizer, RoundTotals, State
 
 
 def all_finite(tensor: tf.Tensor) -> tf.Tensor:
@@ -18,12 +18,13 @@ def server_update(
     mean_delta: tf.Tensor,
     wanted: tf.Tensor,
     rate: float = 1.0,
+    totals: RoundTotals | None = None,
 ) -> tuple[tf.Tensor, State, tf.Tensor]:
     """Returns the new weights and slots, and whether they changed.
 
     They do not unless the change is `wanted`, or if the result is not finite.
     """
-    (step,), new_slots = optimizer.update([-mean_delta], slots, [weights], rate)
+    (step,), new_slots = optimizer.after_round([-mean_delta], slots, [weights], rate, totals)
     tensors, steps, deltas = (model.layout.split(flat) for flat in (weights, step, mean_delta))
     for index in model.trainable:
         tensors[index] += steps[index]

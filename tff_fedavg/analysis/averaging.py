@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data.population import ArrayPopulation, FederatedData
+from tff_fedavg.evaluation.evaluator import Evaluator
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.tasks.task_model import TaskModel
-from tff_fedavg.training.evaluation import Evaluator
 from tff_fedavg.training.loop import train
 from tflite_client.files import atomic_path
 
@@ -37,7 +37,10 @@ def figure_1(data: FederatedData, folder: Path) -> dict[str, list[float]]:
         mixtures = ((theta * w + (1 - theta) * other).astype(np.float32) for theta in THETAS)
         losses[name] = [evaluator(mixture).loss for mixture in mixtures]
     evaluator.close()
-    with atomic_path(folder / "figure1.csv") as partial, partial.open("w", newline="") as file:
+    with (
+        atomic_path(folder / "figure1.csv") as partial,
+        partial.open("w", newline="", encoding="utf-8") as file,
+    ):
         rows = np.column_stack([THETAS, *losses.values()]).round(5).tolist()
         csv.writer(file, lineterminator="\n").writerows([["theta", *losses], *rows])
     figure = Figure(figsize=(8, 3.2), layout="constrained")

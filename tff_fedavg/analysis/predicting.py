@@ -15,6 +15,7 @@ from tff_fedavg.core.graphs import GraphFunction
 from tff_fedavg.data import for_model
 from tff_fedavg.export.inference import outputs_of
 from tff_fedavg.models.loading import ModelSource
+from tff_fedavg.runtimes import front_cache
 from tff_fedavg.runtimes.sessions import GraphRunner
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.training import exporting
@@ -61,7 +62,7 @@ def predict(
         raise FedAvgError(f"{folder} has no --local_layers, so its clients all share one model.")
     if recipe.config.finetune_epochs:
         _LOGGER.warning("These predictions are without fine-tuning, which needs a client's data.")
-    x, _, owners, files = for_model.read_examples(rows, spec, labelled=False)
+    x, _, owners, files, kept, _, places = for_model.read_examples(rows, spec, labelled=False)
     if not len(x):
         raise FedAvgError("There are no examples to predict for.")
     specs = [tf.TensorSpec([loaded.layout.size]), loaded.example_specs(None)[0]]
@@ -72,13 +73,15 @@ def predict(
     names = np.array(
         owners if owners and update.local and not client else [client or ""] * len(x), object
     )
+    size = front_cache.CHUNK_SIZE if spec.encoder else _CHUNK_SIZE
     order, parts = np.argsort(names, kind="stable"), []
     for name in np.unique(names):
         weights = own_weights(folder, update, name, record["round"])
         own = np.flatnonzero(names == name)
-        chunks = np.split(own, range(_CHUNK_SIZE, len(own), _CHUNK_SIZE))
+        chunks = np.split(own, range(size, len(own), size))
         parts += [run(weights, as_features(x[chunk]))[0] for chunk in chunks]
     outputs = np.concatenate(parts)[np.argsort(order)]
     columns = in_users_terms(as_probabilities(outputs, kind), kind, spec, x)
     index = rows.index if isinstance(rows, pd.DataFrame) else None
-    return pd.DataFrame({**columns, **({"file": files} if files else {})}, index)
+    index = index if index is None or kept is None else index[kept]
+    return pd.DataFrame({**columns, **places, **({"file": files} if files else {})}, index)

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tff_fedavg.analysis import hopeless
+from tff_fedavg.analysis import early_stopping
 from tff_fedavg.analysis.rounds_to_target import Curve, interpolated_rounds
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.config.goals import Goal, format_value
-from tff_fedavg.training.metrics import metrics_in, read_columns
+from tff_fedavg.run_folder.metrics import VALIDATION, Cells, metrics_in, read_cells
 from tflite_client.errors import DivergedError, FedAvgError
 
 PAPER_FACTOR = 10 ** (1 / 3)
@@ -34,6 +34,8 @@ class Trial:
     goal: Goal = Goal()
     dropped: bool = False
     """Whether it was stopped before the others, as hopeless."""
+    rows: Sequence[Cells] = ()
+    """Its metrics.csv."""
 
     @property
     def best(self) -> float | None:
@@ -74,10 +76,13 @@ def _run_trial(train: Train, config: TrainConfig, folder: Path) -> Trial:
         diverged = True
     recorded = metrics_in(folder)
     goal = config.goal(recorded or ["accuracy"])
-    rounds, sent = read_columns(folder, "round", "bytes_up")
-    values = read_columns(folder, f"test_{goal.metric}")[0] if goal.metric in recorded else ()
-    curve = {int(n): float(v) for n, v in zip(rounds, values, strict=False) if not math.isnan(v)}
-    return Trial(config.learning_rate, folder, curve, sent.astype(int).tolist(), diverged, goal)
+    rows = read_cells(folder)
+    values = (
+        row.get(f"{VALIDATION}_{goal.metric}", row.get(f"test_{goal.metric}")) for row in rows
+    )
+    curve = {number: value for number, value in enumerate(values, 1) if value is not None}
+    sent = [int(row["bytes_up"] or 0) for row in rows]
+    return Trial(config.learning_rate, folder, curve, sent, diverged, goal, rows=rows)
 
 
 class _Race:
@@ -103,11 +108,11 @@ class _Race:
             is_over = known.diverged or done >= limit
             if self._drop and not is_over:
                 others = [one.curve for one in trials if one is not known]
-                dropped = hopeless.is_hopeless(known.curve, others, known.goal, limit)
+                dropped = early_stopping.is_hopeless(known.curve, others, known.goal, limit)
             self._trials[rate] = dataclasses.replace(known, dropped=dropped)
             if is_over or dropped:
                 return None
-        verdict = max(hopeless.FIRST_VERDICT, hopeless.LEAST_SHARE * limit, 1.25 * done)
+        verdict = max(early_stopping.FIRST_VERDICT, early_stopping.LEAST_SHARE * limit, 1.25 * done)
         return min(limit, self._evaluated(verdict)) if self._drop else limit
 
     def advance(self, rate: float, rounds: float) -> None:

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tff_fedavg.analysis.comparison import plot_runs
+from tff_fedavg.analysis.plot import plot_runs
 from tff_fedavg.analysis.sweeps import markdown_table, require_new_models, save_table
-from tff_fedavg.config import TrainConfig
+from tff_fedavg.config import TrainConfig, rules
 from tff_fedavg.config.goals import format_value
 from tff_fedavg.data.population import FederatedData
-from tff_fedavg.models.loading import ModelSource
-from tff_fedavg.training import run_folder
+from tff_fedavg.models.loading import ModelSource, papers_default
+from tff_fedavg.run_folder import locking
+from tff_fedavg.run_folder.metrics import metrics_in
 from tff_fedavg.training.loop import train
-from tff_fedavg.training.metrics import metrics_in
 from tff_fedavg.training.run import without_diagnoses
 from tflite_client.errors import DivergedError, FedAvgError
 from tflite_client.files import as_cell
@@ -77,10 +77,11 @@ def study(
     names = {label: re.sub(r"\W+", "_", label).lower() for label in variants}
     if not (variants and seeds) or len(set(names.values())) < len(names):
         raise FedAvgError("A study needs seeds, and variants whose labels differ in their letters.")
-    if data.test is None or not all(config.rounds for config in variants.values()):
-        raise FedAvgError("A study needs test data, and --rounds above 0.")
+    for config in variants.values():
+        rules.check(train=config, command="study", has_test_data=data.test is not None)
     require_new_models(model, folder)
-    with run_folder.exclusive(folder), without_diagnoses():
+    model = papers_default(model, data.spec)  # Variants share it, and some name an optimiser.
+    with locking.exclusive(folder), without_diagnoses():
         rows = [
             _run(
                 data,

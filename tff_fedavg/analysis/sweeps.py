@@ -9,14 +9,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tff_fedavg.algorithm.fedavg import cohort_size
 from tff_fedavg.analysis import rate_search
 from tff_fedavg.analysis.rounds_to_target import interpolated_rounds
 from tff_fedavg.analysis.trials import OpenTrials
-from tff_fedavg.config import TrainConfig
+from tff_fedavg.config import TrainConfig, rules
 from tff_fedavg.config.goals import format_value
 from tff_fedavg.data.population import FederatedData
+from tff_fedavg.evaluation.best import METHODS, among
 from tff_fedavg.models.loading import ModelSource
-from tff_fedavg.training import privacy, run_config, run_folder, sampling
+from tff_fedavg.privacy.budget import Budget
+from tff_fedavg.run_folder import locking, run_config
+from tff_fedavg.run_folder.metrics import VALIDATION
+from tff_fedavg.training import defaults
 from tff_fedavg.training.run import without_diagnoses
 from tflite_client.errors import FedAvgError
 from tflite_client.files import atomic_path, write_json
@@ -55,13 +60,14 @@ class SweepRow:
     trials: list[dict[str, Any]]
     metric: str = "accuracy"
     best: float | None = None
+    best_method: str | None = None
 
 
 def summarise(config: TrainConfig, trials: list[rate_search.Trial], mean_size: float) -> SweepRow:
     best, size = trials[0], config.local_batch_size
     goal = next((trial.goal for trial in trials if trial.curve), best.goal)
     rounds = interpolated_rounds([trial.curve for trial in trials], goal.target or 0, goal.sign)
-    value = goal.best(trial.best for trial in trials)
+    value, _, method = among((row for trial in trials for row in trial.rows), goal)
     rates = [trial.learning_rate for trial in trials]
     batches = max(mean_size / size, 1) if size and config.algorithm != "sgd" else 1
     return SweepRow(
@@ -90,6 +96,7 @@ def summarise(config: TrainConfig, trials: list[rate_search.Trial], mean_size: f
         ],
         goal.metric,
         value,
+        method,
     )
 
 
@@ -126,7 +133,13 @@ def markdown(rows: Sequence[SweepRow]) -> str:
         return format(value, styles.get(name, "")) + " (edge)" * on_edge
 
     lines = ([cell(row, name) for name in _columns(rows)] for row in rows)
-    return markdown_table([list(_columns(rows).values()), *lines])
+    table = markdown_table([list(_columns(rows).values()), *lines])
+    if not (method := next(filter(None, (row.best_method for row in rows)), None)):
+        return table
+    rounds = (
+        "on the validation examples" if method == VALIDATION else "as in the paper, on the test's"
+    )
+    return f"{table}\nRounds are counted {rounds}. The best value is {METHODS[method]}.\n"
 
 
 def markdown_table(lines: Sequence[Sequence[str]]) -> str:
@@ -136,7 +149,10 @@ def markdown_table(lines: Sequence[Sequence[str]]) -> str:
 
 def save_table(stem: Path, table: Iterable[Iterable[Any]], text: str) -> None:
     """Writes STEM.csv and STEM.md."""
-    with atomic_path(stem.with_suffix(".csv")) as partial, partial.open("w", newline="") as file:
+    with (
+        atomic_path(stem.with_suffix(".csv")) as partial,
+        partial.open("w", newline="", encoding="utf-8") as file,
+    ):
         csv.writer(file, lineterminator="\n").writerows(table)
     with atomic_path(stem.with_suffix(".md")) as partial:
         partial.write_text(text, "utf-8")
@@ -165,14 +181,14 @@ def _name(config: TrainConfig) -> str:
     )
 
 
-def _with_earlier_noise(config: TrainConfig, folder: Path) -> TrainConfig:
-    """Trials that are resumed keep the noise that was found for their target."""
+def _with_noise(config: TrainConfig, clients: int, folder: Path) -> TrainConfig:
+    """Every trial gets the noise for all of --rounds. Those that are resumed keep theirs."""
     if config.dp_target_epsilon is None or config.dp_noise_multiplier is not None:
         return config
-    trials = (
-        run_config.read(path.parent)["train"] for path in sorted(folder.glob("*/config.json"))
-    )
-    noise = next((trial["dp_noise_multiplier"] for trial in trials), None)
+    cohort, paths = cohort_size(config.client_fraction, clients), folder.glob("*/config.json")
+    stored = (run_config.read(one.parent)["train"]["dp_noise_multiplier"] for one in sorted(paths))
+    budget = Budget(cohort / clients, cohort, charges_evaluation=config.is_personal)
+    noise = next(stored, None) or budget.noise(config)
     return dataclasses.replace(config, dp_noise_multiplier=noise)
 
 
@@ -187,10 +203,7 @@ def run_trials(
 ) -> list[rate_search.Trial]:
     """One setting's trials, best first."""
     rate_search.check_rates(learning_rates)
-    # Every trial gets the noise for all of --rounds, however soon it is stopped.
-    cohort = sampling.cohort_size(config.client_fraction, len(data.train))
-    config = _with_earlier_noise(config, folder / _name(config))
-    config = privacy.with_noise_for_target(config, cohort / len(data.train), cohort)
+    config = _with_noise(config, len(data.train), folder / _name(config))
     with without_diagnoses(), OpenTrials(data, model, config, len(learning_rates)) as runs:
         search = functools.partial(rate_search.search, drop=drop, each=runs.each)
         trials = search(runs.advance, config, learning_rates, folder / _name(config), widen)
@@ -214,22 +227,25 @@ def sweep(
     output_dir: str | os.PathLike[str],
     *,
     widen: bool = True,
-    drop: bool = True,
+    drop: bool = False,
 ) -> list[SweepRow]:
     """Searches the rates for each of `settings`, which differ in C, E, B or the seed.
 
-    Each trial is a run folder under `output_dir`, so calling this again resumes it. `drop`
-    stops hopeless trials early.
+    Each trial is a run folder under `output_dir`, so calling this again resumes it. A trial stops
+    once it cannot win. With `drop` it stops once it is unlikely to, which can change the answer.
     """
     folder = Path(output_dir)
     rows: list[SweepRow] = []
     if not settings or len(set(map(_name, settings))) < len(settings):
         raise FedAvgError("A sweep needs settings that differ in C, E, B or the seed.")
-    if not all(one.has_target for one in settings):
-        raise FedAvgError("A sweep needs --target_accuracy, or --target for another --metric.")
+    for config in settings:
+        rules.check(train=config, command="sweep")
     require_new_models(model, folder)
-    with run_folder.exclusive(folder):
-        for config in settings:
+    with locking.exclusive(folder):
+        for given in settings:
+            is_begun = (folder / _name(given)).exists()
+            few = {} if is_begun else defaults.for_few_clients(given, len(data.train))
+            config = dataclasses.replace(given, **few)
             trials = run_trials(data, model, config, learning_rates, folder, widen, drop)
             row = summarise(config, trials, float(data.train.sizes.mean()))
             rows = _with_speed_ups([*rows, row])

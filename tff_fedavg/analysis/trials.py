@@ -10,10 +10,10 @@ from pathlib import Path
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data.population import FederatedData
 from tff_fedavg.models.loading import ModelSource
+from tff_fedavg.run_folder.metrics import reaches
 from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.training.loop import Simulation, simulated
-from tff_fedavg.training.metrics import reaches
 from tflite_client.errors import DivergedError
 
 
@@ -56,7 +56,7 @@ class OpenTrials(contextlib.ExitStack):
                 self._open[folder] = self.enter_context(
                     simulated(self._data, self._model, whole, folder, shared=self._shared)
                 )
-        run, next_round, _ = self._open[folder]
+        run, next_round = self._open[folder].run, self._open[folder].next_round
         try:
             while run.next_round <= min(config.rounds, self._last_round) and run.goes_on():
                 if reaches(metrics := next_round(), run.goal):

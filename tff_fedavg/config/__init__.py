@@ -16,4 +16,7 @@ def to_json(config: DataConfig | TrainConfig) -> dict[str, Any]:
     if isinstance(config, TrainConfig):
         values["batch_size"] = config.local_batch_size or "inf"
         values |= {setting: parts.name_of(values[setting]) for setting in parts.PARTS}
+        if callable(schedule := config.learning_rate_schedule):
+            stated = schedule.get_config() if hasattr(schedule, "get_config") else ""
+            values["learning_rate_schedule"] = f"{parts.name_of(schedule)} {stated}".strip()
     return values

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from tflite_client.errors import FedAvgError
 
 _HIGHER = r"accuracy|acc|auc|precision|recall|f1|fbeta|r2|iou|io_u|similarity|specificity"
-_HIGHER += r"|sensitivity|dice|psnr|ssim"
+_HIGHER += r"|sensitivity|dice|psnr|ssim|c_index"
 _LOWER = r"loss|error|r?m[sa]l?p?e|crossentropy|hinge|divergence|logcosh|poisson|huber"
 _FRACTIONS = r"(^|_)accuracy(_|$)"
 
@@ -23,7 +23,7 @@ def is_percentage(metric: str) -> bool:
 
 
 def usual_metric(available: Collection[str]) -> str:
-    return next((name for name in ("accuracy", "rmse") if name in available), "loss")
+    return next((name for name in ("accuracy", "rmse", "c_index") if name in available), "loss")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tff_fedavg.settings import Requirement
+from tff_fedavg.config.settings import Requirement, unchosen
 
 PARTS = {
     "task": "tasks",
@@ -15,11 +15,8 @@ PARTS = {
 """Each setting, and the folder whose files are its built-in choices."""
 
 
-class _Unchosen(str):
-    """A default, which can be told from the same name given by choice."""
-
-
-USUAL_MODEL: str = _Unchosen("2nn")
+USUAL_MODEL: str = unchosen("2nn")
+USUAL_TASK: str = unchosen("classification")
 
 
 def built_in(setting: str) -> list[str]:

@@ -3,29 +3,17 @@
 import dataclasses
 import math
 
-from tff_fedavg import settings
-from tff_fedavg.settings import setting
-from tflite_client.errors import FedAvgError
-
-SIMULATION_ONLY = (
-    "client_fraction",
-    "availability",
-    "rounds_per_day",
-    "client_dropout",
-    "garbage_share",
-    "over_selection",
-    "speed_spread",
-    "runtime",
-    "device",
-    "ray_address",
-)
-"""The fields of TrainConfig that mean nothing for real devices."""
+from tff_fedavg.config import rules, settings
+from tff_fedavg.config.settings import setting, unchosen
+from tflite_client.wire import protocol
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ServeConfig:
     clients_per_round: int = setting(
-        10, settings.whole(1, 100_000), "M: a round commits once this many devices have reported."
+        unchosen(10),
+        settings.whole(1, 100_000),
+        "M: a round commits once this many devices have reported.",
     )
     over_selection: float = setting(
         1.3, settings.between(1, 100), "Hand out this many times M assignments.", may_change=True
@@ -47,7 +35,10 @@ class ServeConfig:
         True, settings.SWITCH, "Set aside an update, or cut a weight, far beyond its peers'.", True
     )
     device_test_fraction: float = setting(
-        0.0, settings.BELOW_1, "Devices hold out this share of their data, and evaluate on it."
+        unchosen(0.0),
+        settings.BELOW_1,
+        "Devices hold out this share of their data, and evaluate on it. Unless it is given, it is "
+        "0.2 where the server has no test data.",
     )
     stay_seconds: float | None = setting(
         None, settings.NOT_NEGATIVE, "After the last round, serve the final model this long.", True
@@ -57,6 +48,9 @@ class ServeConfig:
         settings.whole(1, 10_000),
         "Devices whose tables the preprocessing is fitted to. Default: M.",
         True,
+    )
+    admit: str | None = setting(
+        None, settings.TEXT, "Ids of sites to take in although their data differs.", True
     )
     max_per_address: int | None = setting(
         None, settings.whole(1), "At most this many assignments a round to one IP address.", True
@@ -73,10 +67,18 @@ class ServeConfig:
     secure_stage_seconds: float = setting(
         30.0, settings.POSITIVE, "The deadline of each later stage of a secure round.", True
     )
+    repeat_hidden_sums: bool = setting(
+        False,
+        settings.SWITCH,
+        "Repeat a hidden round with any devices, although that can reveal one's update.",
+        True,
+    )
     key_holder: str | None = setting(
         None, settings.TEXT, "A key holder's URL. Updates are then added under encryption.", True
     )
-    key_holder_token_file: str | None = setting(None, settings.TEXT, "Its token, if any.", True)
+    key_holder_token_file: str | None = setting(
+        None, settings.TEXT, "Its token, if any. Or set TFF_FEDAVG_KEY_HOLDER_TOKEN.", True
+    )
     key_holder_ca_file: str | None = setting(
         None, settings.TEXT, "Certificates to trust it by.", True
     )
@@ -87,20 +89,35 @@ class ServeConfig:
     token_file: str | None = setting(
         None, settings.TEXT, "A file with the enrolment token. Or set TFF_FEDAVG_TOKEN.", True
     )
+    web: bool = setting(
+        False, settings.SWITCH, "Offer /join, a page by which a browser takes part.", True
+    )
+    allow_origin: str | None = setting(
+        None, settings.TEXT, "Origins whose own pages may use the web library here.", True
+    )
     allow_insecure: bool = setting(
         False, settings.SWITCH, "Listen beyond loopback without TLS or without a token.", True
     )
 
     def __post_init__(self) -> None:
         settings.check(self)
-        if self.quorum > self.clients_per_round:
-            raise FedAvgError("--min_reports cannot exceed --clients_per_round.")
-        if self.tls_key and not self.tls_cert:
-            raise FedAvgError("--tls_key needs --tls_cert.")
+        rules.check(server=self)
+
+    def quorum_of(self, goal: int) -> int:
+        return min(self.min_reports or -(-goal * 4 // 5), goal)
 
     @property
     def quorum(self) -> int:
-        return self.min_reports or -(-self.clients_per_round * 4 // 5)
+        return self.min_reports or self.quorum_of(self.clients_per_round)
+
+    @property
+    def survey_goal(self) -> int:
+        return self.survey_clients or self.clients_per_round
+
+    @property
+    def least_hidden(self) -> int:
+        """How many a hidden sum must be of."""
+        return 2 if self.min_reports == 2 else protocol.LEAST_HIDDEN
 
     @property
     def assignments(self) -> int:

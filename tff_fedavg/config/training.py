@@ -1,19 +1,19 @@
-"""The settings of a run, in groups. Each part of the code asks for its own group alone."""
+"""The settings of a run, in groups. rules.py says which of them combine."""
 
 import dataclasses
 import math
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tff_fedavg import settings
-from tff_fedavg.config import parts
+from tff_fedavg.config import parts, rules, settings
 from tff_fedavg.config.goals import Goal, usual_metric
-from tff_fedavg.settings import setting
-from tflite_client.errors import FedAvgError
+from tff_fedavg.config.settings import setting, unchosen
 
 _TASKS, _ALGORITHMS, _OPTIMIZERS, _AGGREGATORS = map(
     parts.built_in, ("task", "algorithm", "client_optimizer", "aggregator")
 )
+_SCHEDULES = ("constant", "cosine")
 
 
 def _as_flag(value: Any) -> Any:
@@ -26,38 +26,57 @@ def _as_flag(value: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Group:
-    def __post_init__(self) -> None:
-        settings.check(self)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClientSettings(_Group):
+class ClientSettings:
     """What a client computes."""
 
     task: Any = setting(
-        "classification",
+        parts.USUAL_TASK,
         parts.choice(*_TASKS),
-        f"The loss and the metrics: {', '.join(_TASKS)}, or FILE.py:NAME.",
+        f"The loss and the metrics: {', '.join(_TASKS)}, or FILE.py:NAME. Unless one is given, a "
+        "compiled model uses its own.",
     )
     algorithm: Any = setting(
-        "fedavg",
+        unchosen("fedavg"),
         parts.choice(*_ALGORITHMS, "fedsgd", "sgd"),
         f"{', '.join(_ALGORITHMS)}; fedsgd (E=1, B=inf); sgd, the central baseline of one batch a "
         "round; or FILE.py:NAME.",
     )
     client_optimizer: Any = setting(
-        "sgd", parts.choice(*_OPTIMIZERS), f"{', '.join(_OPTIMIZERS)}, or FILE.py:NAME."
+        unchosen("sgd"), parts.choice(*_OPTIMIZERS), f"{', '.join(_OPTIMIZERS)}, or FILE.py:NAME."
     )
-    local_epochs: int = setting(1, settings.whole(1, 100_000), "E.")
+    local_epochs: int = setting(
+        unchosen(1),
+        settings.whole(1, 100_000),
+        "E: the passes that a client makes over its data in a round.",
+    )
+    local_steps: int | None = setting(
+        None,
+        settings.whole(1, 1_000_000),
+        "In place of E: the steps that each client takes in a round, whatever its size.",
+    )
     batch_size: float | None = setting(
         None,
         settings.BATCH,
-        "B, a number or inf. Default: 10 for fedavg, inf for fedsgd, 100 for sgd.",
+        "B: the examples in a client's step, a number or inf. "
+        "Default: 10 for fedavg, inf for fedsgd, 100 for sgd.",
     )
-    learning_rate: float = setting(0.1, settings.NOT_NEGATIVE, "The clients' rate, eta.")
+    learning_rate: float = setting(
+        unchosen(0.1), settings.NOT_NEGATIVE, "The clients' learning rate, eta."
+    )
     learning_rate_decay: float = setting(1.0, settings.ABOVE_0_TO_1, "The rate's factor per round.")
-    proximal_mu: float = setting(0.0, settings.NOT_NEGATIVE, "FedProx's mu.")
+    learning_rate_schedule: Any = setting(
+        "constant",
+        ("constant, cosine, or a Keras schedule", lambda v: v in _SCHEDULES or callable(v)),
+        "constant, or cosine, which falls towards 0 by the last of --rounds.",
+    )
+    warmup_rounds: int = setting(
+        0, settings.whole(0), "The rate rises in equal steps over this many rounds."
+    )
+    proximal_mu: float = setting(
+        0.0,
+        settings.NOT_NEGATIVE,
+        "FedProx's mu: how strongly a client is pulled back to the server's weights.",
+    )
     client_momentum: float = setting(0.9, settings.BELOW_1, "Momentum's factor, or Adam's beta_1.")
     weight_decay: float = setting(
         0.0, settings.NOT_NEGATIVE, "Each step also takes this, times the rate, off each weight."
@@ -84,28 +103,22 @@ class ClientSettings(_Group):
         0, settings.whole(0, 100_000), "Epochs that each client trains before it is evaluated."
     )
 
-    def __post_init__(self) -> None:
-        for name in ("class_weights", "positive_class", "local_layers"):
-            object.__setattr__(self, name, _as_flag(getattr(self, name)))
-        super().__post_init__()
-        if self.client_momentum != 0.9 and self.client_optimizer not in ("momentum", "adam"):
-            raise FedAvgError("--client_momentum needs --client_optimizer=momentum or adam.")
-        if self.population and self.algorithm != "scaffold":
-            raise FedAvgError("--population needs --algorithm=scaffold.")
-        if self.algorithm == "sgd" and self.is_personal:
-            raise FedAvgError("--algorithm=sgd is central, so it has no clients to personalise.")
-        if self.takes_one_step and self.client_optimizer in ("momentum", "adam"):
-            raise FedAvgError(
-                f"--algorithm={self.algorithm} takes one step a round, and a client optimiser "
-                "starts afresh in each. Use --server_optimizer."
-            )
-        if self.takes_one_step and self.local_epochs != 1:
-            raise FedAvgError(f"--algorithm={self.algorithm} means --local_epochs=1.")
-        if self.algorithm == "fedsgd" and self.batch_size not in (None, math.inf):
-            raise FedAvgError("--algorithm=fedsgd means --batch_size=inf.")
-
     def rate_of_round(self, number: int) -> float:
-        return self.learning_rate * self.learning_rate_decay ** (number - 1)
+        """The schedule needs the run's `rounds`, so this is for a whole `TrainConfig`."""
+        decay = self.learning_rate_decay ** (number - 1)
+        return self.learning_rate * decay * self.schedule_factor(number, getattr(self, "rounds", 0))
+
+    @property
+    def has_schedule(self) -> bool:
+        return bool(self.warmup_rounds) or self.learning_rate_schedule != "constant"
+
+    def schedule_factor(self, number: int, rounds: int) -> float:
+        warmth, schedule = min(number / (self.warmup_rounds or 1), 1), self.learning_rate_schedule
+        if callable(schedule):
+            return warmth * float(schedule(number - 1)) / self.learning_rate
+        done = max(min(number, rounds) - 1 - self.warmup_rounds, 0)
+        angle = math.pi * done / max(rounds - self.warmup_rounds, 1)
+        return warmth * ((1 + math.cos(angle)) / 2 if schedule == "cosine" else 1)
 
     @property
     def is_personal(self) -> bool:
@@ -124,7 +137,7 @@ class ClientSettings(_Group):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ServerSettings(_Group):
+class ServerSettings:
     """What the server does with the updates."""
 
     aggregator: Any = setting(
@@ -132,16 +145,19 @@ class ServerSettings(_Group):
     )
     byzantine_fraction: float = setting(
         0.2,
-        settings.number("a fraction below 0.5", lambda v: 0 <= v < 0.5),
-        "The share of a round's updates that trimmed_mean and krum take to be faulty.",
+        settings.number("a fraction above 0 and below 0.5", lambda v: 0 < v < 0.5),
+        "The share of a round's updates, and at least one, that trimmed_mean and krum distrust.",
     )
     server_optimizer: Any = setting(
-        "sgd",
-        parts.choice("sgd", "fedavgm", "fedadam", "fedyogi", "fedadagrad"),
-        "sgd (plain averaging), fedavgm, fedadam, fedyogi, fedadagrad, or FILE.py:NAME.",
+        unchosen("sgd"),
+        parts.choice("sgd", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "proximal_adam"),
+        "sgd (plain averaging), fedavgm, fedadam, fedyogi, fedadagrad, proximal_adam (the default "
+        "for tables), or FILE.py:NAME.",
     )
     server_learning_rate: float | None = setting(
-        None, settings.POSITIVE, "Default: 0.01 for fedadam, fedyogi and fedadagrad, else 1."
+        None,
+        settings.POSITIVE,
+        "Default: 0.01 for fedadam, fedyogi and fedadagrad, 0.02 for proximal_adam, else 1.",
     )
     server_momentum: float | None = setting(
         None, settings.BELOW_1, "beta_1. Default: 0.9, or 0 for fedadagrad."
@@ -149,21 +165,15 @@ class ServerSettings(_Group):
     server_beta2: float = setting(0.99, settings.BELOW_1, "beta_2 of fedadam and fedyogi.")
     server_tau: float = setting(1e-3, settings.POSITIVE, "The adaptive optimisers' tau.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.server_optimizer == "sgd" and self.server_momentum:
-            raise FedAvgError("--server_momentum needs --server_optimizer=fedavgm.")
-        if self.byzantine_fraction != 0.2 and self.aggregator not in ("trimmed_mean", "krum"):
-            raise FedAvgError("--byzantine_fraction needs --aggregator=trimmed_mean or krum.")
-
     @property
     def server_rate(self) -> float:
         is_adaptive = self.server_optimizer in ("fedadam", "fedyogi", "fedadagrad")
-        return self.server_learning_rate or (0.01 if is_adaptive else 1.0)
+        usual = 0.02 if self.server_optimizer == "proximal_adam" else 1.0
+        return self.server_learning_rate or (0.01 if is_adaptive else usual)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PrivacySettings(_Group):
+class PrivacySettings:
     """Differential privacy."""
 
     dp_noise_multiplier: float | None = setting(
@@ -172,7 +182,9 @@ class PrivacySettings(_Group):
     dp_target_epsilon: float | None = setting(
         None, settings.POSITIVE, "Find the noise for this epsilon, and never spend more.", True
     )
-    dp_clip: float = setting(1.0, settings.POSITIVE, "Under DP, each update's largest L2 norm.")
+    dp_clip: float = setting(
+        unchosen(1.0), settings.POSITIVE, "Under DP, each update's largest L2 norm."
+    )
     dp_clip_quantile: float | None = setting(
         None, settings.ABOVE_0_TO_1, "Adapt the clip to this quantile of the norms, such as 0.5."
     )
@@ -188,24 +200,12 @@ class PrivacySettings(_Group):
     dp_min_separation: int | None = setting(
         None, settings.whole(1), "A client's rounds are at least this far apart. 1 is adjacent."
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.is_private and (
-            self.dp_clip != 1
-            or self.dp_clip_quantile
-            or self.dp_delta != 1e-5
-            or self.dp_ftrl
-            or self.limits_participation
-        ):
-            raise FedAvgError("The --dp_ flags need --dp_noise_multiplier or --dp_target_epsilon.")
-        if self.dp_ftrl and not self.limits_participation:
-            raise FedAvgError(
-                "--dp_ftrl needs --dp_min_separation, such as the clients over the cohort, or "
-                "--dp_max_participation."
-            )
-        if self.dp_ftrl and self.dp_clip_quantile:
-            raise FedAvgError("--dp_ftrl's noise spans rounds, so it needs a fixed --dp_clip.")
+    public_start: bool = setting(
+        False,
+        settings.SWITCH,
+        "Declare that the first weights and the schema owe nothing to the people under DP.",
+        True,
+    )
 
     @property
     def limits_participation(self) -> bool:
@@ -221,7 +221,12 @@ class PrivacySettings(_Group):
 class CohortSettings(PrivacySettings):
     """Who takes part in a round."""
 
-    client_fraction: float = setting(0.1, settings.FRACTION, "C. 0 means one client a round.")
+    client_fraction: float = setting(
+        unchosen(0.1),
+        settings.FRACTION,
+        "C: the share of the clients that train in each round. 0 means one client. Unless it is "
+        "given, fewer than 20 clients all train.",
+    )
     availability: float = setting(
         1.0, settings.ABOVE_0_TO_1, "The share of clients that are online."
     )
@@ -251,23 +256,6 @@ class CohortSettings(PrivacySettings):
     )
     seed: int = setting(0, settings.SEED, "All randomness follows from it.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.rounds_per_day and self.availability == 1:
-            raise FedAvgError("--rounds_per_day needs an --availability below 1.")
-        if self.is_private and self.over_selection > 1:
-            raise FedAvgError(
-                "--over_selection lets one client displace another, which DP's Poisson sampling "
-                "does not allow."
-            )
-        if self.is_private and (self.async_buffer or self.speed_spread):
-            raise FedAvgError(
-                "With --async_buffer or --speed_spread, who reports depends on the other clients, "
-                "which differential privacy does not allow."
-            )
-        if self.async_buffer and self.availability < 1:
-            raise FedAvgError("--async_buffer has no rounds to be available in. Drop one of them.")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UploadSettings(PrivacySettings):
@@ -279,33 +267,14 @@ class UploadSettings(PrivacySettings):
     homomorphic: bool = setting(
         False, settings.SWITCH, "Simulate the fixed point of `serve --key_holder`, which sets this."
     )
-    secure_range: float = setting(
-        1024.0, settings.POSITIVE, "A hidden sum cuts n_k times a weight's change to this."
+    secure_range: float | None = setting(
+        None,
+        settings.POSITIVE,
+        "Halve a hidden update's bytes, by cutting n_k times a weight's change to this.",
     )
     quantization_bits: int | None = setting(None, settings.whole(1, 8), "Bits for each value sent.")
     subsampling: int = setting(1, settings.whole(1, 1024), "Send one value in this many.")
     rotation: bool = setting(True, settings.SWITCH, "Rotate updates before compressing them.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.secure_aggregation and self.homomorphic:
-            raise FedAvgError("Choose --secure_aggregation or --key_holder. Each hides updates.")
-        if self.secure_aggregation and self.subsampling > 1:
-            raise FedAvgError(
-                "With --subsampling each update has its own positions, so --secure_aggregation "
-                "cannot add them. --quantization_bits works."
-            )
-        if self.homomorphic and self.is_compressed:
-            raise FedAvgError("A ciphertext has one size whatever it holds. Drop the compression.")
-        if self.has_shared_grid and self.is_private:
-            raise FedAvgError(
-                "Rounding to --quantization_bits lengthens an update beyond --dp_clip, and under "
-                "--secure_aggregation the server cannot clip it again."
-            )
-        if self.hides_updates and self.dp_clip_quantile:
-            raise FedAvgError(
-                f"--dp_clip_quantile needs each update's norm, which {self.hiding_flag} hides."
-            )
 
     @property
     def hides_updates(self) -> bool:
@@ -325,14 +294,19 @@ class UploadSettings(PrivacySettings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class StoppingSettings(_Group):
+class StoppingSettings:
     """When to evaluate, and when to stop."""
 
-    rounds: int = setting(100, settings.whole(0), "Stop after this round.", may_change=True)
+    rounds: int = setting(
+        unchosen(100),
+        settings.whole(0),
+        "Stop after this round. A table's default model takes 300.",
+        may_change=True,
+    )
     target_accuracy: float | None = setting(
         None, settings.FRACTION, "Stop at this test accuracy, a fraction.", may_change=True
     )
-    eval_every: int = setting(1, settings.whole(1), "Rounds between evaluations.")
+    eval_every: int = setting(unchosen(1), settings.whole(1), "Rounds between evaluations.")
     metric: str | None = setting(
         None,
         settings.TEXT,
@@ -342,6 +316,12 @@ class StoppingSettings(_Group):
     target: float | None = setting(
         None, settings.number("a number", math.isfinite), "Stop once --metric is this good.", True
     )
+    patience_rounds: int | None = setting(
+        None,
+        settings.whole(1),
+        "Stop once --metric has not improved for this many rounds, on the validation examples.",
+        True,
+    )
     better: str | None = setting(
         None,
         settings.one_of("higher", "lower"),
@@ -349,18 +329,18 @@ class StoppingSettings(_Group):
         True,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.target_accuracy is not None and (
-            self.target is not None or self.metric not in (None, "accuracy")
-        ):
-            raise FedAvgError("Give --target_accuracy, or --metric and --target, not both.")
-        if self.metric:
-            self.goal(())
-
     @property
     def has_target(self) -> bool:
         return self.target is not None or self.target_accuracy is not None
+
+    def evaluated_rounds(self, is_charged: bool = False) -> Collection[int]:
+        """Where an evaluation costs privacy, only the last round has one, unless more is asked."""
+        gap = self.eval_every
+        if is_charged and gap == 1 and not self.has_target:
+            return [self.rounds]
+        return (
+            range(1, self.rounds + 1) if gap == 1 else {*range(gap, self.rounds, gap), self.rounds}
+        )
 
     def goal(self, available: Collection[str]) -> Goal:
         """`available` names the task's metrics."""
@@ -370,15 +350,10 @@ class StoppingSettings(_Group):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExecutionSettings(_Group):
+class ExecutionSettings:
     """Where a simulation runs."""
 
-    runtime: str = setting(
-        "local",
-        settings.one_of("local", "ray", "tff"),
-        "local, ray, or tff (the slow reference).",
-        True,
-    )
+    runtime: str = setting("local", settings.one_of("local", "ray"), "local or ray.", True)
     device: str = setting("auto", settings.one_of("auto", "cpu", "gpu"), "auto, cpu or gpu.", True)
     workers: int | None = setting(
         None, settings.whole(1, 4096), "Cores or Ray workers to use. Default: all.", may_change=True
@@ -386,13 +361,6 @@ class ExecutionSettings(_Group):
     ray_address: str | None = setting(
         None, settings.TEXT, "HOST:PORT of a Ray cluster to join.", True
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.ray_address and self.runtime != "ray":
-            raise FedAvgError("--ray_address needs --runtime=ray.")
-        if self.device == "gpu" and self.runtime != "local":
-            raise FedAvgError("--device=gpu needs --runtime=local.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -406,29 +374,28 @@ class TrainConfig(
 ):
     """All the groups, under the paper's names. docs/simulate.md has the details."""
 
+    initial_weights: str | os.PathLike[str] | None = setting(
+        None, settings.TEXT, "A .weights.h5 file for the model to start from.", may_change=True
+    )
+    frozen_bits: int | None = setting(
+        None,
+        settings.one_of(8, 32),
+        "8 rounds the frozen weights, which makes a bundle a quarter the size. Default: 8 for "
+        "--text_encoder and --image_encoder, else 32.",
+    )
     allow_changes: bool = setting(
         False, settings.SWITCH, "Resume with another rate, E, B, cohort or clip, on record.", True
     )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.algorithm == "sgd" and (self.async_buffer or self.speed_spread):
-            raise FedAvgError("--algorithm=sgd is central, so it has no devices to wait for.")
-        if self.dp_ftrl and self.runtime == "tff":
-            raise FedAvgError("--dp_ftrl keeps its noise in memory, which --runtime=tff cannot.")
-        if self.async_buffer and self.hides_updates:
-            raise FedAvgError(
-                f"{self.hiding_flag} needs a round's devices at once, so not --async_buffer."
-            )
-        if self.algorithm == "sgd" and (self.availability < 1 or self.client_dropout):
-            raise FedAvgError("--algorithm=sgd is central, so it has no availability or dropout.")
-        if self.algorithm == "sgd" and (
-            self.is_private or self.is_compressed or self.hides_updates
-        ):
-            raise FedAvgError(
-                "--algorithm=sgd has no clients, so no uploads to protect or compress."
-            )
-        if self.algorithm == "sgd" and self.garbage_share:
-            raise FedAvgError("--algorithm=sgd has no clients that could send garbage.")
-        if self.hides_updates and self.aggregator != "mean":
-            raise FedAvgError(f"--aggregator needs each update, which {self.hiding_flag} hides.")
+        for name in ("class_weights", "positive_class", "local_layers"):
+            object.__setattr__(self, name, _as_flag(getattr(self, name)))
+        if callable(schedule := self.learning_rate):
+            object.__setattr__(self, "learning_rate_schedule", schedule)
+        if callable(schedule := self.learning_rate_schedule):  # The rate is its first above 0.
+            rates = (float(schedule(step)) for step in range(max(self.rounds, 2)))
+            object.__setattr__(self, "learning_rate", next(filter(None, rates), 1.0))
+        settings.check(self)
+        rules.check(train=self)
+        if self.metric:
+            self.goal(())

@@ -6,15 +6,20 @@ import contextlib
 import dataclasses
 import secrets
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, Protocol
 
-from tflite_client.grid import Grid
+import numpy as np
 
+Message = dict[str, Any]
 ACCEPTED = (200, "accepted")
-DIVERGED, FAILED = "diverged", "client_error"
-"""Why a device gives an assignment up."""
+DIVERGED, FAILED, UNFIT = "diverged", "client_error", "unfit"
+"""Why a device gives an assignment up. One that is unfit goes on to say how."""
 _FETCH_SECONDS = 10
+
+
+class AbandonedError(Exception):
+    """The round starts again. It says why."""
 
 
 class Refusal(Exception):
@@ -35,37 +40,51 @@ class Assignment:
     abort_upload: Callable[[], None] | None = None
     round: int = 0
     """Whose weights it trains on. In buffered rounds it may report in a later one."""
-    report_bytes: int = 0
-    is_partial: bool = False
-    """Whether frozen weights are left out."""
-    can_evaluate: bool = False
-    knows_grid: bool = False
+    capabilities: Collection[str] = ()
     has_place: bool = False
     has_fetched: bool = False
+    is_excused: bool = False
+    """Whether it is the server that keeps it from reporting in time."""
     reporter: str = ""
     """The process whose report was accepted, if it named itself."""
 
 
 class Broadcast(NamedTuple):
-    whole: bytes
-    partial: bytes
-    """Without frozen weights."""
+    weights: bytes | memoryview
     learning_rate: float
 
 
+class Sums(Protocol):
+    """What takes the reports where they are vectors to add, and not updates."""
+
+    size: int
+
+    def add(self, values: np.ndarray, clients: int = 1, client_id: str = "") -> bool:
+        """False, and nothing is added, for sums that no examples could give.
+
+        `client_id` says whose they are, unless they were hidden.
+        """
+
+
 class Attempt:
-    def __init__(self, number: int, weights: bytes, learning_rate: float) -> None:
+    def __init__(self, number: int, weights: bytes | memoryview, learning_rate: float) -> None:
         self.number, self.weights, self.learning_rate = number, weights, learning_rate
-        self.broadcasts = {number: Broadcast(weights, weights, learning_rate)}
+        self.broadcasts = {number: Broadcast(weights, learning_rate)}
         self.assignments: dict[str, Assignment] = {}
         self.by_address: collections.Counter[str] = collections.Counter()
         self.admitting = self.open = True
-        self.evaluates = False
-        self.grid: Grid | None = None
+        self.sums: Sums | None = None
+        self.full_goal = 0
+        """Where the goal goes down for sites that are kept out, what it is without any."""
+        self.may_join: Callable[[str], bool] = lambda client_id: True
+        self.note_opening: Callable[[], None] = lambda: None
+        """To be called before a hidden sum can be read."""
+        self.problem: str | None = None
+        """What it waits for, if that is not devices."""
         self.goal = self.quorum = self.places = 0
         self.started: float | None = None
         self.accepted = self.rejected = self.bytes_up = self.bytes_down = 0
-        self.selected = self.expired = self.diverged = self.evaluators = 0
+        self.selected = self.expired = self.diverged = 0
         self._taken, self._full_at = 0, time.monotonic()
         self._fetching: collections.deque[Assignment] = collections.deque()
         self._changed = asyncio.Event()
@@ -76,6 +95,14 @@ class Attempt:
         attempt.admitting = attempt.open = False
         return attempt
 
+    @property
+    def reporters(self) -> list[str]:
+        return [one.client_id for one in self.assignments.values() if one.outcome == ACCEPTED]
+
+    @property
+    def has_a_place(self) -> bool:
+        return self.admitting and self._taken < self.places
+
     def free_for(self) -> float | None:
         """How many seconds a place has been free, or None if there is none.
 
@@ -85,7 +112,7 @@ class Attempt:
         while fetching and now > fetching[0].issued + _FETCH_SECONDS:
             if not (assignment := fetching.popleft()).has_fetched:
                 self.release(assignment)
-        if self.admitting and self._taken < self.places:
+        if self.has_a_place:
             return now - self._full_at
         self._full_at = now
         return None

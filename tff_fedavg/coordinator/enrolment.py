@@ -81,7 +81,7 @@ class Enrolment:
         rows = self._run("SELECT key, revoked, process FROM devices WHERE id = ?", client_id)
         (known, revoked, process), given = rows[0] if rows else (None, None, None), _hashed(key)
         if revoked:
-            raise Refusal(403, "revoked")
+            raise Refusal(403, "revoked", client_id=client_id)
         holds = is_lasting or process == self._process
         if known and known != given and holds:
             raise Refusal(409, "id_in_use")
@@ -102,6 +102,9 @@ class Enrolment:
 
     def listed(self) -> list[Enrolled]:
         return [Enrolled(*row) for row in self._run("SELECT id, enrolled, revoked FROM devices")]
+
+    def revoked(self) -> list[str]:
+        return [name for (name,) in self._run("SELECT id FROM devices WHERE revoked NOT NULL")]
 
     def revoke(self, client_id: str) -> bool:
         """Returns whether the id had a key. It is shut out either way."""

@@ -2,30 +2,29 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from tff_fedavg.aggregation import encodings
-from tff_fedavg.algorithm.staleness import discounted
+from tff_fedavg.algorithm.fedbuff import discounted
 from tff_fedavg.config.serving import ServeConfig
 from tff_fedavg.coordinator.attempt import Broadcast
 from tff_fedavg.coordinator.device_scores import DeviceScores
-from tff_fedavg.coordinator.incidents import Incidents
-from tff_fedavg.coordinator.screening import Report, Screen, SumScreen, norm_of
+from tff_fedavg.coordinator.roster import Roster
+from tff_fedavg.coordinator.screening import TOO_LARGE, Report, Screen, SumScreen, norm_of
+from tff_fedavg.core.server_state import ServerState
+from tff_fedavg.evaluation.evaluator import Evaluation
+from tff_fedavg.run_folder.metrics import RoundMetrics
 from tff_fedavg.runtimes.compiled import Pieces
-from tff_fedavg.runtimes.interface import WEIGHTS, Arrays
-from tff_fedavg.training.evaluation import Evaluation
-from tff_fedavg.training.metrics import RoundMetrics
+from tff_fedavg.runtimes.interface import Arrays
 from tff_fedavg.training.run import Run
 from tflite_client.bundle import ExchangeSizes
 from tflite_client.errors import DivergedError
-from tflite_client.weight_ranges import Ranges, taken
+from tflite_client.wire.quantization import Total
 
 NOT_FINITE = "the new model was not finite; lower --learning_rate or set --clip_norm"
-_MOST_REMEMBERED = 10_000
 _LOGGER = logging.getLogger(__name__)
 
 
@@ -36,68 +35,58 @@ class GlobalModel:
         self,
         pieces: Pieces,
         run: Run,
-        on_round: Callable[[RoundMetrics], None] | None,
-        exchange: ExchangeSizes | None = None,
-        *,
-        server: ServeConfig | None = None,
-        ranges: Ranges | None = None,
-        scores: DeviceScores | None = None,
+        on_round: Callable[[RoundMetrics], None],
+        exchange: ExchangeSizes | None,
+        server: ServeConfig,
+        scores: DeviceScores | None,
+        roster: Roster,
     ) -> None:
-        """`ranges` are the weights that are not frozen."""
-        self.exchange, self.ranges, self.scores = exchange, ranges, scores
+        self.exchange, self.scores = exchange, scores
         self._pieces, self.run, self._on_round = pieces, run, on_round
-        self.examples: dict[str, int] = {}
-        """Of the first devices that this process has counted, for the report."""
-        self.incidents, self._reporters = Incidents(), list[str]()
+        self.roster, self._examples = roster, dict[str, int]()
+        self._counting, self._faulty = set[str](), set[str]()
+        self.set_aside = set[str]()
+        """In this round. Their scores would be as faulty as their updates."""
         self._message: Arrays = []
         self._total: Arrays = []
-        self._proposal: tuple[Arrays, RoundMetrics] | None = None
+        self._proposal: tuple[ServerState, RoundMetrics] | None = None
         self._norm, self._fault, self._rounding = 0.0, "", (0.0, 0.0, 0)
         self._screen: Screen | None = None
         self._sum_screen: SumScreen | None = None
         # Under DP the clip bounds every update, and a screen would let one client decide on others.
-        if server and server.screen_updates and not run.config.is_private:
+        if server.screen_updates and not run.config.is_private:
             if run.config.hides_updates:
-                self._sum_screen = SumScreen()
+                self._sum_screen = SumScreen(run.config)
             else:
-                is_unguarded = run.config.aggregator == "mean" and not server.clip_norm
-                self._screen = Screen(run.config, is_unguarded, self._note_fault)
+                self._screen = Screen(run.config, not server.clip_norm, self._note_fault)
 
     def _note_fault(self, client_id: str, reason: str, words: str) -> None:
-        is_new = self.incidents.add(client_id, reason, self.run.next_round)
+        if reason == TOO_LARGE:
+            self.set_aside.add(client_id)
+        self._faulty.add(client_id)
+        is_new = self.roster.note(client_id, reason, self.run.next_round)
         hint = " If it is sound, serve with --noscreen_updates." * is_new
         _LOGGER.warning("Round %d, device %r: %s.%s", self.run.next_round, client_id, words, hint)
 
     @property
     def saved_weights(self) -> np.ndarray:
         """The newest that are on disk. Other threads may read them."""
-        return self.run.folder.saved_state[WEIGHTS]
+        return self.run.folder.saved_state.weights
 
     def _broadcast(self, message: Arrays) -> Broadcast:
         weights, rate, *own = message[: 3 if self.exchange else 2]
-
-        def packed(values: np.ndarray) -> bytes:
-            return np.concatenate([values, *own]).astype("<f4").tobytes()
-
-        whole = packed(weights)
-        return Broadcast(
-            whole, packed(taken(weights, self.ranges)) if self.ranges else whole, float(rate)
-        )
+        vector = np.concatenate([weights, *own]) if own else weights
+        return Broadcast(vector.astype("<f4", copy=False).data.cast("B"), float(rate))
 
     def begin(self) -> Broadcast:
         """Returns the weights with the algorithm's own vector, and the rate."""
         self._message = self._pieces.prepare(self.run.state)
         self._total, self._proposal, self._fault = self._pieces.accumulate([]), None, ""
-        self._reporters.clear()
-        self._norm = norm_of(taken(self.run.state[WEIGHTS], self.ranges))
+        self._examples, self.set_aside, self._faulty = {}, set(), set()
+        self._norm = norm_of(self.run.state.weights)
         if self._screen:
             self._screen.begin_round(self._norm)
         return self._broadcast(self._message)
-
-    def begin_round(self) -> tuple[bytes, float]:
-        """`begin`, with all the weights."""
-        whole, _, rate = self.begin()
-        return whole, rate
 
     def last_counted(self, client_id: str, with_proposal: bool = False) -> dict[str, Any]:
         """Tells a device which of its states to go on from."""
@@ -121,9 +110,7 @@ class GlobalModel:
             self._count(report)
 
     def _count(self, report: Report) -> None:
-        self._reporters.append(report.client_id)
-        if report.client_id and len(self.examples) < _MOST_REMEMBERED:
-            self.examples[report.client_id] = report.examples
+        self._examples[report.client_id] = report.examples
         inputs = [
             discounted(report.delta, report.staleness),
             np.array(report.examples, np.int32),
@@ -134,23 +121,16 @@ class GlobalModel:
         update = self._pieces.work(inputs, self._message)
         self._total = self._pieces.accumulate([update], self._total)
 
-    def add_sum(
-        self,
-        mean: np.ndarray,
-        examples: int,
-        loss: float,
-        clients: int,
-        cut: float = 0,
-        squares: float = 0,
-    ) -> None:
+    def add_sum(self, total: Total) -> None:
         """Adds a hidden sum. Under DP the mean of clipped updates stands in for each of them."""
+        mean, examples, loss, clients, cut, squares = total
         self._rounding = cut, squares, clients
         if self.run.config.is_private:
             for _ in range(clients):
                 self.add(mean, 1, 0.0)
             return
         if self._sum_screen:
-            self._fault = self._sum_screen.fault(mean, self._norm) or ""
+            self._fault = self._sum_screen.fault(mean, self._norm, examples, clients) or ""
         self.add(mean, examples, loss)
 
     def propose(self, client_ids: Collection[str] = (), **counts: Any) -> str | None:
@@ -159,7 +139,7 @@ class GlobalModel:
         if self._screen:
             for report in self._screen.released():
                 self._count(report)
-            if not self._reporters and self._screen.set_aside:
+            if not self._examples and self._screen.set_aside:
                 return "every update was far larger than those before; lower --learning_rate"
             counts["clients"] -= self._screen.set_aside
             counts["rejected"] += self._screen.set_aside
@@ -173,7 +153,7 @@ class GlobalModel:
             return NOT_FINITE
         state, cut_share = encodings.after_round(run.config, state, *self._rounding)
         metrics = RoundMetrics(
-            cut_share=None if cut_share is None or math.isnan(cut_share) else cut_share,
+            cut_share=cut_share,
             round=run.next_round,
             examples=sums.examples,
             train_loss=sums.mean_loss,
@@ -181,9 +161,10 @@ class GlobalModel:
             test_accuracy=None,
             **counts,
         )
+        self._counting = set(client_ids) - self.set_aside
         if states := run.folder.states:
             states.forget_after(len(run.history))  # An earlier try may have failed here.
-            for client_id in self._reporters:
+            for client_id in self._counting:
                 states.put(client_id, metrics.round, b"")
         self._proposal = state, metrics
         return None
@@ -207,13 +188,14 @@ class GlobalModel:
             metrics = self.run.add_round(state, metrics, save_now=True, test=test)
         except DivergedError:
             return False
-        if self._on_round:
-            self._on_round(metrics)
+        for name in self._counting:
+            self.roster.counted(
+                name, None if self.run.config.is_private else self._examples.get(name)
+            )
+            if name not in self._faulty:
+                self.roster.mend(name)
+        self._on_round(metrics)
         return True
-
-    def commit(self, **counts: Any) -> bool:
-        """Proposes and records. False if the round cannot be applied."""
-        return self.propose(**counts) is None and self.record()
 
     def close(self) -> None:
         if self._screen:

@@ -7,7 +7,6 @@ import io
 import json
 import logging
 import threading
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,11 +14,12 @@ import numpy as np
 from aiohttp import web
 
 from tff_fedavg.config.serving import ServeConfig
-from tff_fedavg.coordinator.access import Access
 from tff_fedavg.coordinator.attempt import Refusal
-from tff_fedavg.coordinator.listening import listening, receive
-from tff_fedavg.locking import exclusive
+from tff_fedavg.coordinator.http.access import Access
+from tff_fedavg.coordinator.http.listening import listening, receive
+from tff_fedavg.run_folder.locking import exclusive
 from tflite_client import homomorphic
+from tflite_client.connection import KEY_HOLDER_VARIABLE
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.files import atomic_path, write_json, writing
 
@@ -84,10 +84,10 @@ class Keys:
         path = self._folder / SUMS / "".join(f"{digit:04x}" for digit in tag)
         digest = hashlib.sha256(body).hexdigest()
         with self._lock, writing(path):
-            if path.exists() and path.read_text() != digest:
+            if path.exists() and path.read_text("utf-8") != digest:
                 raise Refusal(422, "decrypted_before", detail="that round has had its sum")
             with atomic_path(path) as partial:
-                partial.write_text(digest)
+                partial.write_text(digest, "utf-8")
         return rows[:, homomorphic.HEADER :].ravel(), count
 
 
@@ -134,10 +134,10 @@ def hold_keys(
     on_ready: Callable[[str], None] | None = None,
 ) -> None:
     """Until Ctrl-C. Of `network`, only the address, TLS and the token matter."""
-    access = Access(network, open_paths=[homomorphic.KEY_ROUTE])
+    access = Access(network, [homomorphic.KEY_ROUTE], KEY_HOLDER_VARIABLE)
 
     async def answer(keys: Keys) -> None:
-        async with listening(access, listener, KeyHolderApi(keys).routes(), Counter()) as url:
+        async with listening(access, listener, KeyHolderApi(keys).routes(), lambda _: None) as url:
             _LOGGER.info("Listening on %s, for sums of %d or more updates.", url, min_updates)
             _LOGGER.info(
                 "The public key is %s, with SHA-256 %s.", folder / PUBLIC_FILE, keys.fingerprint

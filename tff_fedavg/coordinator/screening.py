@@ -43,6 +43,12 @@ def norm_of(values: np.ndarray) -> float:
     return math.sqrt(np.einsum("i,i", values, values))
 
 
+def _reach(config: ClientSettings, examples: int, usual: int) -> float:
+    """How much further than usual a client may go. More steps do, but less than in proportion."""
+    steps, usual_steps = (-(-n // (config.local_batch_size or n)) for n in (examples, usual))
+    return float(max(steps / usual_steps, 1) ** 0.75)
+
+
 class Screen:
     """A report like its recent peers passes at once. Any other waits for the round's end."""
 
@@ -68,18 +74,16 @@ class Screen:
     def _most_examples(self, usual: _Size) -> int:
         return max(_OVER_PEERS_COUNT * usual.examples, _BELIEVED_COUNT)
 
-    def _steps(self, examples: int) -> int:
-        return -(-examples // (self._config.local_batch_size or examples))
-
     def _is_too_large(self, size: _Size, usual: _Size) -> bool:
-        """More steps go further, though less than in proportion."""
-        steps = self._steps(min(size.examples, self._most_examples(usual)))
-        allowed = _OVER_PEERS * max(steps / self._steps(usual.examples), 1) ** 0.75
+        believed = min(size.examples, self._most_examples(usual))
+        allowed = _OVER_PEERS * _reach(self._config, believed, usual.examples)
         # Of two reports, either may be the odd one.
         harmless = self._model_norm * (_HARMLESS_SHARE if len(self._recent) > 2 else 1)
         limit = max(allowed * usual.norm, _OVER_PAST * self._highest_norm, harmless)
         upload_limit = _OVER_PEERS**2 * max(usual.upload_norm, self._highest_upload) or math.inf
-        return self._judges_size and (size.norm > limit or size.upload_norm > upload_limit)
+        upload_limit *= max(size.examples / usual.examples, 1)  # It may be weighted by n_k.
+        # No clip bounds an upload.
+        return (self._judges_size and size.norm > limit) or size.upload_norm > upload_limit
 
     def _is_too_heavy(self, size: _Size, usual: _Size) -> bool:
         """A client with far more examples than its peers takes more steps, which shows."""
@@ -136,14 +140,19 @@ class Screen:
 class SumScreen:
     """Where updates are hidden, a round's mean is judged against those of earlier rounds."""
 
-    def __init__(self) -> None:
-        self._recent: collections.deque[float] = collections.deque(maxlen=_REMEMBERED)
+    def __init__(self, config: ClientSettings) -> None:
+        self._config = config
+        self._recent: collections.deque[tuple[float, int]] = collections.deque(maxlen=_REMEMBERED)
 
-    def fault(self, mean: np.ndarray, model_norm: float) -> str | None:
-        norm, recent = norm_of(mean), self._recent
+    def fault(self, mean: np.ndarray, model_norm: float, examples: int, clients: int) -> str | None:
+        norm, size = norm_of(mean), max(examples // clients, 1)
         limit = max(model_norm, _OVER_PEERS)
-        if recent:
-            usual = _OVER_PEERS * statistics.median(recent), _OVER_PAST * max(recent)
+        if self._recent:
+            norms, sizes = zip(*self._recent, strict=True)
+            usual_size = statistics.median_low(sizes)
+            # Examples beyond the usual may all be one large client's, which then sets the mean.
+            reach = _reach(self._config, max(examples - (clients - 1) * usual_size, 1), usual_size)
+            usual = _OVER_PEERS * reach * statistics.median(norms), _OVER_PAST * max(norms)
             limit = max(*usual, _HARMLESS_SHARE * model_norm)
         if norm > limit:
             return (
@@ -151,5 +160,5 @@ class SumScreen:
                 "plausible. A device is faulty or the rate too high; --noscreen_updates takes it"
             )
         if norm:
-            recent.append(norm)
+            self._recent.append((norm, size))
         return None

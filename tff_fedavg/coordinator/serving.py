@@ -6,91 +6,69 @@ import dataclasses
 import functools
 import logging
 import os
-import re
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tff_fedavg.aggregation import encodings, mean
+from tff_fedavg.aggregation import encodings
+from tff_fedavg.aggregation.robust import least_updates
 from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.algorithm.federated_round import reported_round
 from tff_fedavg.assembly import Recipe
-from tff_fedavg.config import DataConfig, TrainConfig
-from tff_fedavg.config.serving import SIMULATION_ONLY, ServeConfig
-from tff_fedavg.coordinator import survey
-from tff_fedavg.coordinator.access import Access
-from tff_fedavg.coordinator.device_scores import DeviceScores
-from tff_fedavg.coordinator.encrypted_sum import KeyHolder
+from tff_fedavg.config import DataConfig, TrainConfig, rules
+from tff_fedavg.config.parts import USUAL_MODEL
+from tff_fedavg.config.serving import ServeConfig
+from tff_fedavg.coordinator import health, preparing
+from tff_fedavg.coordinator.device_scores import DeviceScores, PrivateDeviceScores
 from tff_fedavg.coordinator.global_model import GlobalModel
-from tff_fedavg.coordinator.http_server import run_server
+from tff_fedavg.coordinator.http import credentials
+from tff_fedavg.coordinator.http.access import Access
+from tff_fedavg.coordinator.http.listening import run_loop
+from tff_fedavg.coordinator.http.server import run_server
+from tff_fedavg.coordinator.http.survey_api import surveying
+from tff_fedavg.coordinator.roster import Roster
 from tff_fedavg.coordinator.rounds import Coordinator
-from tff_fedavg.core.pure_model import PureModel
-from tff_fedavg.data import fitting, schemas
-from tff_fedavg.data.population import ArrayPopulation, Population
-from tff_fedavg.export import export_update
+from tff_fedavg.coordinator.start import Start
+from tff_fedavg.coordinator.sums.homomorphic import HomomorphicSumming, KeyHolder
+from tff_fedavg.coordinator.sums.plain import PlainSumming
+from tff_fedavg.coordinator.sums.secagg import MaskedSumming
+from tff_fedavg.coordinator.sums.summing import Summing
+from tff_fedavg.data import schemas
+from tff_fedavg.data.population import Population, Split
+from tff_fedavg.evaluation.evaluator import Evaluator
+from tff_fedavg.export import export_update, reusing
+from tff_fedavg.export.signatures import version_for
+from tff_fedavg.models import hub
 from tff_fedavg.models.loading import ModelSource
-from tff_fedavg.runtimes import compiler
+from tff_fedavg.privacy.budget import Budget
+from tff_fedavg.run_folder import results, run_config
+from tff_fedavg.run_folder.metrics import RoundMetrics
+from tff_fedavg.runtimes import front_cache
 from tff_fedavg.runtimes.compiled import Pieces
-from tff_fedavg.runtimes.interface import WEIGHTS
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.tasks.task_model import TaskModel
-from tff_fedavg.tff_import import tff
-from tff_fedavg.training import checks, defaults, privacy, results, run_config
-from tff_fedavg.training.evaluation import Evaluator
+from tff_fedavg.training import checks, defaults, private_start
+from tff_fedavg.training.defaults import Folder
 from tff_fedavg.training.exporting import CHUNK_SIZE
-from tff_fedavg.training.metrics import RoundMetrics
-from tff_fedavg.training.opening import Opened, find_private_run, find_run, holding
+from tff_fedavg.training.resume import (
+    Opened,
+    find_private_run,
+    find_run,
+    holding,
+    with_frozen_weights,
+)
 from tff_fedavg.training.run import Run, RunResult, with_weights
-from tflite_client.bundle import MANIFEST_FILE, Bundle, file_sha256
-from tflite_client.datasets import read_examples
+from tflite_client.bundle import Bundle
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
-from tflite_client.model import LiteModel
-from tflite_client.weight_ranges import Ranges, placed, taken
 
 _LOGGER = logging.getLogger(__name__)
 
 
-def _check(model: PureModel, config: TrainConfig, server: ServeConfig, has_test: bool) -> None:
-    for name in SIMULATION_ONLY:
-        if getattr(config, name) != getattr(TrainConfig(), name):
-            raise FedAvgError(f"`{name}` of TrainConfig is for simulations. See ServeConfig.")
-    if config.algorithm == "sgd":
-        raise FedAvgError("--algorithm=sgd pools all data, so it cannot run on devices.")
-    if (
-        config.has_target
-        and not server.device_test_fraction
-        and (config.local_layers or not has_test)
-    ):
-        flag = "target" if config.target_accuracy is None else "target_accuracy"
-        if config.local_layers:
-            raise FedAvgError(
-                "With --local_layers the server has no whole model to hold to a target. Give "
-                "--device_test_fraction."
-            )
-        raise FedAvgError(f"--{flag} needs test data: give --dataset or --device_test_fraction.")
-    if config.is_private and server.device_test_fraction:
-        raise FedAvgError(
-            "Devices' metric sums carry no noise, so epsilon would not cover them. Under "
-            "differential privacy, evaluate on a --dataset that the server may hold."
-        )
-    if config.finetune_epochs and config.algorithm not in ("fedavg", "fedsgd"):
-        raise FedAvgError("On devices, --finetune_epochs needs --algorithm=fedavg or fedsgd.")
-    if model.statistics and config.local_batch_size is None:
-        raise FedAvgError("Batch normalisation needs a finite --batch_size on devices.")
-    if config.hides_updates and server.clip_norm:
-        raise FedAvgError(f"--clip_norm needs each update, which {config.hiding_flag} hides.")
-    if config.hides_updates:
-        encodings.fine_grid(config, server.clients_per_round, model.layout.size)
-    if config.secure_aggregation and server.quorum < 2:
-        raise FedAvgError("--secure_aggregation hides nothing in a round of one client.")
-
-
-def _evaluator(model: TaskModel, test: Population | None, config: TrainConfig) -> Evaluator | None:
+def _evaluator(
+    model: TaskModel, test: Population | None, config: TrainConfig, split: Split
+) -> Evaluator | None:
     if test is None:
         return None
     if config.local_layers:
@@ -99,7 +77,10 @@ def _evaluator(model: TaskModel, test: Population | None, config: TrainConfig) -
     if config.finetune_epochs:
         _LOGGER.info("The server evaluates the shared model. Devices fine-tune when the run ends.")
     checks.check_examples(test, model)
-    return Evaluator(model, test, config.workers or usable_cores())
+    if front := model.front:
+        model, width = front.rest, front.rest.spec.row_shape[0]
+        test = front_cache.Encoded(test, front_cache.Encoder(front), width)
+    return Evaluator(model, test, config.workers or usable_cores(), split=split)
 
 
 def _bundle(update: ClientUpdate, run_dir: Path) -> Bundle:
@@ -107,27 +88,37 @@ def _bundle(update: ClientUpdate, run_dir: Path) -> Bundle:
     folder, batch_size = run_dir / results.BUNDLE, update.batch_size or CHUNK_SIZE
     with contextlib.suppress(FedAvgError):
         run_config.read(run_dir)
-        if (bundle := Bundle.open(folder)).batch_size == batch_size:
+        bundle = Bundle.open(folder)
+        if bundle.batch_size == batch_size and bundle.version >= version_for(update):
             return bundle
-    return export_update(update, folder, batch_size, reuse=True).bundle
-
-
-def _ranges(model: TaskModel, bundle: Bundle, weights: np.ndarray) -> Ranges | None:
-    """Frozen weights need not travel, provided that the bundle holds the run's own."""
-    if (ranges := encodings.changing_ranges(model)) is None:
-        return None
-    on_device = placed(taken(weights, ranges), ranges, LiteModel(bundle).get_weights())
-    return ranges if np.array_equal(on_device, weights) else None
+    return export_update(update, folder, batch_size, cache=reusing.folder_for(None)).bundle
 
 
 def _scores(
-    model: TaskModel, bundle: Bundle, config: TrainConfig, server: ServeConfig
+    model: TaskModel,
+    bundle: Bundle,
+    config: TrainConfig,
+    server: ServeConfig,
+    split: dict[str, Any],
 ) -> DeviceScores | None:
     if not server.device_test_fraction:
         return None
-    scores = DeviceScores(model, bundle, server.max_examples)
+    scores = (PrivateDeviceScores if config.is_private else DeviceScores)(
+        model, bundle, server.max_examples, split
+    )
     config.goal(names := scores.metric_names).check_among(names)
     return scores
+
+
+def _summing(
+    server: ServeConfig,
+    config: TrainConfig,
+    key_holder: KeyHolder | None,
+    model: GlobalModel | None = None,
+) -> Summing:
+    if key_holder:
+        return HomomorphicSumming(server, config, model, key_holder)
+    return (MaskedSumming if config.secure_aggregation else PlainSumming)(server, config, model)
 
 
 def _run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:
@@ -143,7 +134,7 @@ def _run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:
 
     with ThreadPoolExecutor(1) as thread:
         try:
-            running = thread.submit(asyncio.run, until_stopped())
+            running = thread.submit(run_loop, until_stopped())
             while not wait([running], 0.2).done:  # A wait without end can miss an interrupt.
                 pass
             running.result()
@@ -152,7 +143,7 @@ def _run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:
 
 
 def serve(
-    model: ModelSource,
+    model: ModelSource | None,
     spec: DataSpec | DataConfig,
     config: TrainConfig | None = None,
     server: ServeConfig | None = None,
@@ -166,7 +157,7 @@ def serve(
     """Runs rounds over real devices, or resumes the run in `output_dir`.
 
     Args:
-        model: As for `train`.
+        model: As for `train`. None is the default for the data.
         spec: The form of the devices' examples, such as a `FederatedData`'s `spec`. For
             tables, a `DataConfig` with a `schema`; or without one, to ask the devices about theirs.
         config: The algorithm's settings.
@@ -177,13 +168,45 @@ def serve(
         on_round: Called after each committed round.
         same_start: Refuse to resume a run that started from other weights than `model` holds.
     """
-    server = server or ServeConfig()
-    config, access, cohort = config or TrainConfig(), Access(server), server.clients_per_round
-    if config.homomorphic and not server.key_holder:
-        raise FedAvgError("--homomorphic needs a --key_holder.")
+    model = USUAL_MODEL if model is None else model
+    start, server = Start(model, spec, test, same_start), server or ServeConfig()
+    return serve_from(start, config or TrainConfig(), server, output_dir, on_ready, on_round)
+
+
+def _check(start: Start, config: TrainConfig, server: ServeConfig, output_dir: Folder) -> None:
+    """Before any device is asked, or a port is taken."""
+    table, data = start.spec if isinstance(start.spec, DataConfig) else None, start.data
+    spec = schemas.read_schema(table).spec() if table and table.schema else data and data.spec
+    has_test = start.test is not None or server.device_test_fraction
+    rules.check(
+        train=config,
+        server=server,
+        data=preparing.split_of(start, output_dir),
+        command="serve",
+        output_dir=output_dir,
+        surveys=table and not table.schema,
+        has_test_data=has_test or (table and table.test_dataset),
+        is_fitted=spec and private_start.is_fitted(spec),
+    )
+    if table and table.text_encoder:
+        hub.find(str(table.text_encoder))
+    if data and not run_config.stored_in(output_dir):
+        checks.check_labels(data, start.model)
+
+
+def serve_from(
+    start: Start,
+    config: TrainConfig,
+    server: ServeConfig,
+    output_dir: Folder,
+    on_ready: Callable[[str], None] | None,
+    on_round: Callable[[RoundMetrics], None] | None,
+) -> RunResult:
+    server = preparing.evaluating(start, config, server, output_dir)
+    _check(start, config, server, output_dir)
+    earlier = private_start.spent_before(config, start.model, start.initial_run)
+    access = Access(server, own_credentials=Path(output_dir or "runs", credentials.FOLDER))
     has_own_noise = config.dp_noise_multiplier is not None
-    config = dataclasses.replace(config, homomorphic=bool(server.key_holder))
-    config = privacy.with_noise_for_target(config, None, cohort)
     announced: list[str] = []
 
     def ready(url: str) -> None:
@@ -193,86 +216,81 @@ def serve(
 
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(access.reserve_port())
+        key_holder = KeyHolder(server) if server.key_holder else None
+        roster = stack.enter_context(Roster(access.revoked).saving())
         # While this lasts, devices that check in are told to wait.
         waiting = stack.enter_context(contextlib.ExitStack())
-        if isinstance(data := spec, DataConfig):
-            if data.schema:
-                table = schemas.read_schema(data)
-            else:
-                output_dir = output_dir or Path(
-                    "runs", "devices-" + re.sub(r"\W+", "_", data.label_column or "")
-                )
-                arguments = (config, server), Path(output_dir), access, listener, ready
-                table = waiting.enter_context(survey.preprocessing_for(data, *arguments))
-            fitting.log_columns(table)
-            spec = table.spec()
-            if data.test_dataset and test is None:
-                test = ArrayPopulation.of_examples(read_examples(data.test_dataset, spec))
+        listen = functools.partial(surveying, access=access, listener=listener, on_ready=ready)
+        summing = _summing(server, config, key_holder)
+        start, config, server, output_dir, filled, split = preparing.prepare(
+            start, config, server, output_dir, summing, roster, listen, waiting
+        )
+        model, spec, test, same_start, dataset, *_ = start
         assert isinstance(spec, DataSpec)
-        if test is not None:
-            config = defaults.with_class_weights(config, test, spec)
-        known = DataConfig(dataset="devices"), spec, None if test is None else test.fingerprint()
+        counted, homomorphic = dataset.train if dataset else test, bool(server.key_holder)
+        cohort = server.clients_per_round
+        budget = Budget(None, cohort, earlier, bool(server.device_test_fraction))
+        config = defaults.resolved(
+            config, model, spec, output_dir, counted, budget, homomorphic=homomorphic
+        )
+        fingerprint = None if test is None else test.fingerprint()
+        known = preparing.split_of(start, output_dir), spec, fingerprint
 
         def find(recipe: Recipe) -> Opened:
             describe = functools.partial(
-                run_config.describe, recipe.config, *known, serve=dataclasses.asdict(server)
+                run_config.describe,
+                recipe.config,
+                *known,
+                serve=dataclasses.asdict(server),
+                defaults=filled,
             )
-            return find_run(recipe, model, known[1], describe, output_dir, same_start)
+            return find_run(recipe, model, known[1], describe, output_dir, same_start, test)
 
         recipe, opened = find_private_run(
             Recipe.of(config), find, has_own_noise, output_dir is None
         )
+        opened = with_frozen_weights(opened, config.frozen_bits)
         config, (pure_model, record, path) = recipe.config, opened
-        _check(pure_model, config, server, test is not None)
-        checks.check_model(model, pure_model, config)
-        key_holder = KeyHolder(server) if server.key_holder else None
-        clipping = server.clip_norm and tff.aggregators.clipping_factory(
-            float(server.clip_norm), mean.create(config)
-        )
-        update = recipe.client_update(pure_model)
-        with recipe.errors_as_messages():
-            federated_round = reported_round(
-                pure_model,
-                config,
-                recipe.aggregator(server.clients_per_round, pure_model.layout.size, clipping),
-                optimizer=recipe.server_optimizer(),
-                exchange=update.exchange,
-            )
-            pieces = Pieces(compiler.compile_round(federated_round))
+        rules.check(train=config, server=server, has_statistics=pure_model.statistics)
+        checks.check_model(model, pure_model, config, path)
+        update, size = recipe.client_update(pure_model), pure_model.layout.size
+        if config.hides_updates:
+            encodings.fine_grid(config, cohort, size)
+        aggregator = recipe.aggregator(cohort, size, clip_norm=server.clip_norm)
+        compiled, state = recipe.compiled_round(update, None, aggregator)
         states = stack.enter_context(holding(opened, update))
         if server.device_test_fraction and test is not None:
             _LOGGER.info("The devices evaluate, so the server's test data is not used.")
             test = None
-        if evaluator := _evaluator(pure_model, test, config):
+        tested = dataset.split if dataset and dataset.test else Split()
+        if evaluator := _evaluator(pure_model, test, config, tested):
             stack.callback(evaluator.close)
         bundle = _bundle(update, path)
-        scores = _scores(pure_model, bundle, config, server)
+        scores = _scores(pure_model, bundle, config, server, split)
+        pieces = Pieces(compiled)
         pieces.load("work", "accumulate", "report", "update")
-        state = compiler.initial_state(federated_round, pure_model.get_weights())
-        run = Run(path, record, state, config, evaluator, None, states, cohort=cohort)
+        run = Run(path, record, state, config, evaluator, budget, states)
         run.folder.keep_architecture(pure_model)
         stack.enter_context(access.keys_in(path))
-        bundle_name = file_sha256(bundle.folder / MANIFEST_FILE)
 
         def report(metrics: RoundMetrics) -> None:
             if on_round:
-                on_round(with_weights(metrics, pure_model.layout, run.state))
+                on_round(with_weights(metrics, pure_model, run))
 
-        ranges = _ranges(pure_model, bundle, run.state[WEIGHTS])
-        global_model = GlobalModel(
-            pieces, run, report, bundle.exchange, server=server, ranges=ranges, scores=scores
-        )
-        coordinator = Coordinator(global_model, server, bundle_name, bundle.version, key_holder)
+        global_model = GlobalModel(pieces, run, report, bundle.exchange, server, scores, roster)
+        summing = _summing(server, config, key_holder, global_model)
+        coordinator = Coordinator(global_model, server, bundle, summing, least_updates(aggregator))
         stack.callback(coordinator.close)
         finished: list[RunResult] = []
 
-        def finish() -> None:
-            finished.append(run.finish(pure_model, global_model.examples))
+        def finish() -> RunResult:
+            finished.append(run.finish(pure_model, health.participation(coordinator)))
+            return finished[0]
 
         waiting.close()
         try:
             _run_to_end(run_server(coordinator, access, listener, bundle.folder, ready, finish))
         except KeyboardInterrupt:
-            if not (finished and server.stay_seconds):  # Else it only ends the stay.
+            if not finished:  # Else it only ends the wait for devices.
                 raise
         return finished[0]

@@ -1,181 +1,152 @@
-"""The round before the first: devices sum up their tables, and the preprocessing is fitted."""
+"""Before the first round: sites describe their tables, compare them, and add up their sums."""
 
 import asyncio
-import collections
 import contextlib
 import dataclasses
+import json
 import logging
-import socket
-import threading
+import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-from aiohttp import web
+import numpy as np
 
-from tff_fedavg.config import DataConfig, TrainConfig
+from tff_fedavg.config import DataConfig
 from tff_fedavg.config.serving import ServeConfig
-from tff_fedavg.coordinator.access import Access
-from tff_fedavg.coordinator.attempt import Refusal
-from tff_fedavg.coordinator.device_api import introduction
-from tff_fedavg.coordinator.listening import listening, read_json
-from tff_fedavg.data import fitting, schemas
-from tff_fedavg.training import run_config
-from tflite_client import protocol
+from tff_fedavg.coordinator import agreement
+from tff_fedavg.coordinator.attempt import AbandonedError, Assignment, Attempt, Message, Refusal
+from tff_fedavg.coordinator.reports import Reports
+from tff_fedavg.coordinator.roster import Roster
+from tff_fedavg.coordinator.sums.summing import Summing
+from tff_fedavg.data import schemas
+from tff_fedavg.run_folder import run_config
 from tflite_client.errors import FedAvgError
-from tflite_client.files import write_json
-from tflite_client.tables import kinds
-from tflite_client.tables.dates import ORDERS
-from tflite_client.tables.options import Options, header_key
 from tflite_client.tables.preprocessing import Preprocessing
-from tflite_client.tables.summaries import Summary
+from tflite_client.wire import protocol
 
-_LARGEST_SUMMARY = 2**22
-_KINDS = (*kinds.FEATURES, kinds.EMPTY, kinds.COUNTER, kinds.IDENTIFIER, kinds.IGNORED)
 _LOGGER = logging.getLogger(__name__)
 
 
-def _is_sound(summary: Any, options: Options, most_rows: int) -> bool:
-    """What `fitting.fit` relies on. It raises on some faults, as well."""
+class _Total:
+    def __init__(self, size: int, most_rows: int) -> None:
+        self.size, self.values, self.sites, self._most_rows = size, np.zeros(size), 0, most_rows
 
-    def has_moments(part: Any) -> bool:
-        count, mean, variance = (
-            (part[k] for k in ("count", "mean", "variance")) if "count" in part else (0, 0, 0)
-        )
-        return (
-            type(count) is int and 0 <= count <= rows and abs(mean) < 1e39 and 0 <= variance < 1e78
-        )
-
-    def are_texts(values: Any) -> bool:
-        return type(values) is list and all(type(one) is str and one.encode() for one in values)
-
-    rows, columns = summary["rows"], summary["columns"]
-    counts = [(rows, most_rows), (summary["width"], 2**20)]
-    counts += [(column["length"], 4096) for column in columns if column["kind"] == "text"]
-    has_classes = options.targets in (None, "classes") or (
-        options.targets == "any" and "classes" in summary
-    )
-    targets = [] if has_classes or options.targets == "inputs" else summary["targets"]
-    return (
-        all(type(count) is int and 0 < count <= most for count, most in counts)
-        and are_texts(names := [column["name"] for column in columns])
-        and len(set(map(header_key, names))) == len(names)
-        and all(c["kind"] in _KINDS and c.get("date_order") in (None, *ORDERS) for c in columns)
-        and all(are_texts(c["categories"]) for c in columns if c["kind"] == "category")
-        and all(map(has_moments, [*columns, *targets]))
-        and (are_texts(summary["classes"]) if has_classes else "classes" not in summary)
-        and (
-            has_classes or options.targets == "inputs" or len(targets) == len(options.label_columns)
-        )
-    )
+    def add(self, values: np.ndarray, clients: int = 1, client_id: str = "") -> bool:
+        if not ((np.abs(values) < 1e38).all() and 0 < values[0] <= clients * self._most_rows):
+            return False
+        self.values, self.sites = self.values + values, self.sites + clients
+        return True
 
 
-class _Survey:
-    def __init__(self, options: Options, config: ServeConfig) -> None:
-        self._options, self._config = options, config
-        self.goal = config.survey_clients or config.clients_per_round
-        self.summaries: dict[str, Summary] = {}
-        self._first: float | None = None
-        self.closed = threading.Event()
-
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/v1/checkin", self._check_in),
-            web.put("/v1/survey", self._put),
-            web.get("/healthz", self._health),
-        ]
-
-    def close_if_due(self) -> None:
-        count, config = len(self.summaries), self._config
-        is_late = self._first is not None and time.monotonic() > self._first + config.round_seconds
-        if count >= self.goal or (is_late and count >= config.quorum):
-            self.closed.set()
-
-    async def _health(self, _: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
-
-    async def _check_in(self, request: web.Request) -> web.Response:
-        name, capabilities = introduction(await read_json(request, 4096))
-        if self.closed.is_set() or name in self.summaries or protocol.SURVEY not in capabilities:
-            return web.json_response({"status": "wait", "retry_after": [0.5, 1.5]})
-        return web.json_response({"status": "survey", "options": dataclasses.asdict(self._options)})
-
-    async def _put(self, request: web.Request) -> web.Response:
-        message = await read_json(request, _LARGEST_SUMMARY)
-        name, is_sound = introduction(message)[0], False
-        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-            is_sound = _is_sound(message["summary"], self._options, self._config.max_examples)
-        if not is_sound:
-            most = self._config.max_examples
-            detail = f"its summary is malformed, or of over {most:,} rows (--max_examples)."
-            raise Refusal(400, "malformed", detail=detail)
-        if self.closed.is_set():
-            raise Refusal(410, "late")
-        self.summaries[name], self._first = message["summary"], self._first or time.monotonic()
-        _LOGGER.info("%r summed up its table: %d of %d.", name, len(self.summaries), self.goal)
-        self.close_if_due()
-        return web.json_response({"status": "accepted"})
-
-
-@contextlib.contextmanager
-def _gathering(
-    survey: _Survey, access: Access, listener: socket.socket, on_ready: Callable[[str], None]
-) -> Iterator[list[Summary]]:
-    """Devices are told to wait for as long as the context lasts."""
-    stop = threading.Event()
-
-    async def answer() -> None:
-        async with listening(access, listener, survey.routes(), collections.Counter()) as url:
-            _LOGGER.info(
-                "Listening on %s, for %d devices to sum up their tables.", url, survey.goal
-            )
-            on_ready(url)
-            while not stop.is_set():
-                survey.close_if_due()
-                await asyncio.sleep(0.05)
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            server = thread.submit(asyncio.run, answer())
-            while not survey.closed.wait(0.1):
-                if server.done():
-                    server.result()
-            yield [summary for _, summary in sorted(survey.summaries.items())]
-        finally:
-            stop.set()
-
-
-@contextlib.contextmanager
-def preprocessing_for(
-    data: DataConfig,
-    configs: tuple[TrainConfig, ServeConfig],
-    folder: Path,
-    access: Access,
-    listener: socket.socket,
-    on_ready: Callable[[str], None],
-) -> Iterator[Preprocessing]:
-    """That of an earlier survey in the folder, or else of a new one."""
-    (train, server), options, path = configs, data.table_options, folder / schemas.FILE_NAME
+def stored(data: DataConfig, folder: Path) -> Preprocessing | None:
+    """That of an earlier survey in the folder."""
+    options, path = data.table_options, folder / schemas.FILE_NAME
     if not options.label_columns and options.targets != "inputs":
         raise FedAvgError("To learn about the devices' tables, the server needs --label_column.")
-    if train.is_private or train.hides_updates:
-        raise FedAvgError(
-            "Devices would send their tables' counts and means in the clear. With differential "
-            f"privacy or {train.hiding_flag}, give a --schema."
-        )
-    if path.is_file() or (folder / run_config.FILE_NAME).exists():
-        stored = schemas.read_schema(DataConfig(schema=path)) if path.is_file() else None
-        if not stored or stored.options != options or not stored.hides_rare:
-            raise FedAvgError(
-                f"{folder} holds a run on other columns. Choose another --output_dir."
-            )
-        yield stored
-        return
-    with _gathering(_Survey(options, server), access, listener, on_ready) as summaries:
-        fitted = fitting.fit(
-            summaries, options, data.standardise, "The devices' tables", hides_rare=True
-        )
-        write_json(path, fitted.to_json())
-        yield fitted
+    if not (path.is_file() or (folder / run_config.FILE_NAME).exists()):
+        return None
+    found = schemas.read_schema(DataConfig(schema=path)) if path.is_file() else None
+    if found and found.options.split_by == "auto":  # A run of 0.2.0 goes on by rows.
+        options = dataclasses.replace(options, split_by=options.split_by.replace("rows", "auto"))
+    if not found or found.options != options or not found.hides_rare:
+        raise FedAvgError(f"{folder} holds a run on other columns. Choose another --output_dir.")
+    return found
+
+
+class Survey(Reports):
+    purpose = "to sum up their tables"
+
+    def __init__(
+        self, data: DataConfig, config: ServeConfig, summing: Summing, folder: Path, roster: Roster
+    ) -> None:
+        super().__init__(config, summing, folder, roster)
+        self._options, self._standardise = data.table_options, data.standardise
+        self.goal = config.survey_goal
+        self._forms: dict[str, Message] = {}
+        self._takes_forms, self._question = True, dict[str, object]()
+
+    def terms(self) -> Message:
+        return {
+            "options": dataclasses.asdict(self._options),
+            "protection": {"hidden": self.summing.hidden},
+            "held_out": self.config.device_test_fraction,
+        }
+
+    def check_in(
+        self, client_id: str, address: str, capabilities: Collection[str], wants_model: bool
+    ) -> Message:
+        seconds = [0.1, 0.4] if client_id in self._forms else [0.5, 1.5]
+        wait, attempt = {"status": "wait", "retry_after": seconds}, self.attempt
+        if {protocol.SURVEY, "survey"}.isdisjoint(capabilities):  # It holds arrays.
+            return wait
+        self._require(client_id, {protocol.SURVEY, *self.summing.capabilities}, capabilities)
+        self._arrive(client_id)
+        if self._takes_forms:
+            return wait if client_id in self._forms else {"status": "describe", **self.terms()}
+        assignment = attempt.assignments.get(client_id)
+        if not assignment and attempt.free_for() is not None and attempt.may_join(client_id):
+            assignment = self._hand_out(Assignment(client_id))
+        if not assignment or assignment.outcome or not attempt.admitting:
+            return wait
+        return {
+            "status": "summarise",
+            **self.terms(),
+            "token": assignment.token,
+            "round": 0,
+            "max_examples": self.config.max_examples,
+            "question": self._question,
+            "admitted": client_id in self.admitted,
+            "secure": None,
+            **self.summing.task_keys(),
+        }
+
+    def describe(self, client_id: str, form: Message) -> None:
+        is_sound = False
+        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            is_sound = agreement.is_sound(form, self._options)
+        if not is_sound:
+            raise Refusal(400, "malformed", detail="its description is malformed.")
+        if not self._takes_forms:
+            raise Refusal(410, "late")
+        self._forms[client_id] = form
+        goal = self._goal_for(self.config.survey_goal)
+        _LOGGER.info("%r described its table: %d of %d.", client_id, len(self._forms), goal)
+
+    async def _gather_forms(self) -> None:
+        config, deadline = self.config, math.inf
+        while (count := len(self._forms)) < (goal := self._goal_for(config.survey_goal)):
+            deadline = min(deadline, time.monotonic() + config.round_seconds) if count else deadline
+            if time.monotonic() > deadline and count >= max(config.quorum_of(goal), self.least):
+                break
+            await asyncio.sleep(0.05)
+        self._takes_forms = False
+
+    async def _add_up(self, agreed: agreement.Agreement) -> _Total:
+        self._question, config = agreed.question, self.config
+        while True:
+            attempt = Attempt(0, b"", 0.0)
+            attempt.sums = total = _Total(agreed.size, config.max_examples)
+            attempt.full_goal = config.survey_goal
+            attempt.places = math.ceil(config.survey_goal * config.over_selection)
+            self._set_goal(attempt)
+            self._guard(attempt, json.dumps(self._question).encode())
+            self._start(attempt)
+            try:
+                await self._gather(attempt)
+                return total
+            except AbandonedError as problem:
+                _LOGGER.warning("The survey starts this step again: %s.", problem)
+
+    async def run(self) -> Preprocessing:
+        await self._gather_forms()
+        agreed = agreement.Agreement(self._forms, self._options, self.admitted)
+        for site, classes in agreed.unlike.items():
+            own, usual = (", ".join(one or ["numbers"])[:100] for one in (classes, agreed.classes))
+            label = self._options.label_columns[0]
+            self.kept_out.add(site, "labels", label, f": {own!r} against {usual!r}")
+        agreed.check()
+        agreed.take_votes((await self._add_up(agreed)).values)
+        total = await self._add_up(agreed)
+        _LOGGER.info("The survey covers %d rows at %d sites.", total.values[0], total.sites)
+        return agreed.preprocessing(total.values, total.sites, self._standardise)

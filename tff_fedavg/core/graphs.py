@@ -99,9 +99,20 @@ def replay(
     rules: Mapping[str, Rule],
 ) -> list[tf.Tensor]:
     """Rebuilds a stateless function in the current graph, with rules for some operation types."""
-    captured = [tf.constant(tensor.numpy()) for tensor in concrete.captured_inputs]
+    captured = map(tf.convert_to_tensor, concrete.captured_inputs)
     values = {old.name: new for old, new in zip(concrete.inputs, [*inputs, *captured], strict=True)}
     return rebuild(concrete.outputs, values, rules)
+
+
+def _in_order(graph: tf.Graph) -> list[tf.Operation]:
+    """Each after its inputs, which `rewriting` may have added later."""
+    done, pending = dict[tf.Operation, None](), graph.get_operations()[::-1]
+    while pending:
+        if lacking := [one.op for one in pending[-1].inputs if one.op not in done]:
+            pending += lacking
+        else:
+            done[pending.pop()] = None
+    return list(done)
 
 
 def _live(outputs: Sequence[tf.Tensor], known: Container[str] = ()) -> dict[tf.Operation, set[int]]:
@@ -114,7 +125,7 @@ def _live(outputs: Sequence[tf.Tensor], known: Container[str] = ()) -> dict[tf.O
                 live.setdefault(tensor.op, set()).add(tensor.value_index)
 
     need(outputs)
-    for operation in reversed(outputs[0].graph.get_operations()):
+    for operation in reversed(_in_order(outputs[0].graph)):
         if operation not in live:
             continue
         read = list(operation.inputs)
@@ -162,7 +173,7 @@ def rebuild(
     """`values` has the new tensors by their old names, and gains those that are built."""
     live = _live(outputs, values)
     results: Any
-    for operation in outputs[0].graph.get_operations():
+    for operation in _in_order(outputs[0].graph):
         if operation not in live:
             continue
         # The old name stays as a scope, so that an error can still name the layer.

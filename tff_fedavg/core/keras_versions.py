@@ -1,4 +1,4 @@
-"""Keras 3 and Keras 2 side by side. Beside a current TensorFlow, Keras 2 is `tf_keras`."""
+"""Keras 3 and Keras 2 side by side. Keras 2 is `tf_keras`."""
 
 import importlib
 import sys
@@ -7,30 +7,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.errors import FedAvgError
 
-KERAS_3_REMEDY = (
-    "This environment has Keras 2 alone. For Keras 3, upgrade it: "
-    "pip install --upgrade tensorflow tf-keras."
-)
 DEFAULT_IS_KERAS_3 = hasattr(tf.keras, "StatelessScope")
-"""Whether `tf.keras`, which builds the paper's models, is Keras 3."""
+"""Whether `tf.keras`, which builds the paper's models, is Keras 3. TF_USE_LEGACY_KERAS says."""
 
 
 def keras_2() -> ModuleType:
     """It takes seconds to load, so ask only for a model that needs it."""
-    try:
-        return importlib.import_module("tf_keras") if DEFAULT_IS_KERAS_3 else tf.keras
-    except ImportError as error:  # The wheel's own copy is for the newest TensorFlow.
-        series = tf.__version__.rpartition(".")[0]
-        raise FedAvgError(
-            f"Keras 2 does not load ({first_line(error)}). Run: pip install 'tf-keras=={series}.*'"
-        ) from error
+    return importlib.import_module("tf_keras")
 
 
-def keras_3() -> ModuleType | None:
-    keras = importlib.import_module("keras")
-    return keras if hasattr(keras, "StatelessScope") else None
+def keras_3() -> ModuleType:
+    return importlib.import_module("keras")
 
 
 def loaded() -> list[ModuleType]:

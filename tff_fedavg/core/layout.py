@@ -1,4 +1,4 @@
-"""A model's weights as one flat float32 vector, in `get_weights()` order."""
+"""The weights that training moves as one flat float32 vector, in `get_weights()` order."""
 
 import math
 from collections.abc import Sequence

@@ -10,6 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_fedavg.core import fixed_lstm
+
 _CACHE_LINE = 16  # Numbers.
 
 
@@ -86,16 +88,17 @@ def _recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..
     return outputs, gradients
 
 
-def outputs_of(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
+def outputs_of(layer: Any, inputs: tf.Tensor, is_fixed: bool = False) -> tf.Tensor:
     """For a layer with tanh, sigmoid and a bias, from a state of zeros and without a mask."""
     cell = layer.cell
     steps = tf.transpose(inputs[:, ::-1] if layer.go_backwards else inputs, [1, 0, 2])
     rows = tf.reshape(steps, [-1, cell.kernel.shape[0]])
     kernel, recurrent, bias = (
-        _spread(weights, cell.units) for weights in (cell.kernel, cell.recurrent_kernel, cell.bias)
+        tf.convert_to_tensor(weights) if is_fixed else _spread(weights, cell.units)
+        for weights in (cell.kernel, cell.recurrent_kernel, cell.bias)
     )
     driven = tf.nn.bias_add(tf.matmul(rows, kernel), bias)
     driven = tf.reshape(driven, [tf.shape(steps)[0], tf.shape(steps)[1], bias.shape[0]])
-    outputs = _recur(driven, recurrent)
+    outputs = (fixed_lstm.recur if is_fixed else _recur)(driven, recurrent)
     outputs.set_shape([*steps.shape[:2], cell.units])
     return tf.transpose(outputs, [1, 0, 2]) if layer.return_sequences else outputs[-1]

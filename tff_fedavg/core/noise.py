@@ -10,7 +10,10 @@ import tensorflow as tf
 
 
 class Noise(NamedTuple):
-    """Where a batch stands in a client's round, as int32 scalars."""
+    """Where a batch stands in a client's round, as int32 scalars.
+
+    For rows of several clients, `key` and `first_row` are columns with an entry for each row.
+    """
 
     key: tf.Tensor | int
     step: tf.Tensor | int
@@ -38,7 +41,7 @@ def uniform(noise: Noise, site: int, shape: tf.Tensor) -> tf.Tensor:
     shape = tf.cast(shape, tf.int32)
     first_row = 0 if shape.shape == [0] else noise.first_row  # A scalar is for the whole batch.
     padded = tf.concat([shape, [1]], 0)
-    state = _mix(tf.cast(tf.reshape(noise.key, [1, 1]), tf.uint32))
+    state = _mix(tf.cast(tf.reshape(noise.key, [-1, 1]), tf.uint32))
     state = _absorb(_absorb(state, noise.step), site)
     state = _absorb(state, tf.range(padded[0])[:, None] + first_row)
     state = _absorb(state, tf.range(tf.reduce_prod(padded[1:]))[None, :])

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tff_fedavg.core.internals import compiling
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
 from tflite_client.fields import EXACT_LIMIT, Field, same_layout
@@ -51,6 +52,17 @@ def named_outputs(model: Any, outputs: Any) -> Values:
     return tensors if len(tensors) > 1 else next(iter(tensors.values()))
 
 
+def masks_of(outputs: Values) -> dict[str, tf.Tensor | None]:
+    """Each output's Keras mask, if that lies along its leading axes. A lone one has no name."""
+    masks = {}
+    for name, output in (outputs if isinstance(outputs, Mapping) else {"": outputs}).items():
+        mask = compiling.mask_of(output)
+        rank = 0 if mask is None else mask.shape.rank
+        fits = 0 < rank < output.shape.rank and mask.shape.is_compatible_with(output.shape[:rank])
+        masks[name] = mask if fits else None
+    return masks
+
+
 def _call_shape(declared: Any, given: tuple[int, ...], label: str) -> tuple[int, ...]:
     shape = None if declared is None else tuple(declared.shape[1:])
     if shape is None or tf.TensorShape(shape).is_compatible_with(given):
@@ -66,6 +78,7 @@ class Inputs:
     """From `x` to what the model is called with."""
 
     def __init__(self, model: Any, spec: DataSpec) -> None:
+        self._spec = spec
         self._fields, self._declared = spec.inputs, declared_inputs(model)
         given = {f.name: f.shape for f in spec.inputs} if spec.inputs else {"x": spec.input_shape}
         self._is_dict = isinstance(getattr(model, "input", None) if self._declared else {}, Mapping)
@@ -96,14 +109,25 @@ class Inputs:
         if tf.string in self.dtypes.values():
             raise FedAvgError("The model takes text. Inputs must be numbers: give it ids.")
 
+    def apart(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The features, and the examples' weights if the rows end in any."""
+        if not (self._spec.is_weighted and tuple(x.shape[1:]) == self._spec.row_shape):
+            return x, None
+        return tf.reshape(x[:, :-1], [-1, *self._spec.input_shape]), x[:, -1]
+
     def parts(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
+        x, _ = self.apart(x)
         return split(x, self._fields) if self._fields else {"x": x}
 
     def arguments(self, parts: Mapping[str, tf.Tensor]) -> Any:
-        tensors = {}
-        for name, own in self._names.items():
-            tensor = tf.reshape(parts[name], [-1, *self.shapes[name]])
-            tensors[own] = tf.cast(tensor, self.dtypes.get(name, tensor.dtype))
+        shaped = {name: tf.reshape(parts[name], [-1, *self.shapes[name]]) for name in self._names}
+        return self.arranged(
+            {name: tf.cast(one, self.dtypes.get(name, one.dtype)) for name, one in shaped.items()}
+        )
+
+    def arranged(self, values: Mapping[str, Any]) -> Any:
+        """From the data's names to the form of the model's argument."""
+        tensors = {own: values[name] for name, own in self._names.items()}
         if self._is_dict:
             return tensors
         return list(tensors.values()) if len(tensors) > 1 else next(iter(tensors.values()))

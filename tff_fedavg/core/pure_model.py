@@ -1,8 +1,10 @@
 """A Keras model as a pure function of its weights. The simulator and the export both train it."""
 
+import copy
+import functools
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -12,10 +14,10 @@ from tff_fedavg.core.internals import keras_2, keras_3, lookups
 from tff_fedavg.core.internals.random_ops import hashed_random_ops
 from tff_fedavg.core.internals.tensorflow import inlined_functions, is_stateful
 from tff_fedavg.core.layout import WeightLayout
+from tff_fedavg.core.made_up import MadeUpInputs
 from tff_fedavg.core.noise import Noise
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
-from tflite_client.fields import pack
 
 _HARMLESS_STATEFUL_OPS = {"Assert", "PrintV2", "If", "While", "StatefulPartitionedCall", "Empty"}
 
@@ -39,17 +41,12 @@ def require_keras_2(model: Any) -> None:
     keras_versions.library_of(model)
 
 
-def declared_input_shape(model: tf.keras.Model) -> tuple[int | None, ...] | None:
-    """One example's shape, where the model states it. Subclassed models do not."""
-    if not getattr(model, "inputs", None):
-        return None
-    if len(model.inputs) != 1 or len(model.outputs) != 1:
-        raise FedAvgError("The model must have one input and one output.")
-    return tuple(model.inputs[0].shape[1:])
-
-
 class PureModel:
-    """Checks a model against the data's spec, and calls it without touching its variables."""
+    """Checks a model against the data's spec, and calls it without touching its variables.
+
+    Its weights are those that training moves. The frozen ones are constants of its graphs, so no
+    later layer stores, sends or noises them.
+    """
 
     def __init__(self, keras_model: tf.keras.Model, spec: DataSpec) -> None:
         self.keras = keras_versions.library_of(keras_model)
@@ -57,26 +54,79 @@ class PureModel:
         self.keras_model, self.spec = keras_model, spec
         self.inputs = ports.Inputs(keras_model, spec)
         self.layers = self._internals.layers_of(keras_model)
+        self._use_float32()
         self.sample_outputs: Any = self._probe()
-        """For three random examples: an array, or several by name."""
+        """Three rows, whose shapes alone have a meaning: an array, or several by name."""
         self.layers = self._internals.layers_of(keras_model)
-        self.variables = keras_model.weights
-        self.layout = WeightLayout(self.variables)
-        trainable = {id(variable) for variable in keras_model.trainable_weights}
-        self.trainable = [i for i, v in enumerate(self.variables) if id(v) in trainable]
+        self._updated = set[int]()
+        self.hold(keras_model.weights)
         self._check_layers()
-        self.statistics: list[int] = []
-        """Indices of the weights that a forward pass updates, such as BatchNorm's."""
-        self._traces: dict[bool, tf.types.experimental.ConcreteFunction] = {}
+        self.mask_ranks: dict[str, int] = {}
+        """The rank of each output's Keras mask, or 0. A lone output has an empty name."""
+        self.has_one_mask = False
+        """Whether all outputs have the very same mask."""
         self._trace_once()
+        moving = [self.variables[index] for index in sorted({*self.trainable, *self.statistics})]
+        if len(moving) < len(self.variables):
+            self.hold(moving)
+
+    def hold(self, variables: Sequence[Any]) -> None:
+        """Makes these the weights, and all others constants."""
+        self.variables, self.layout = list(variables), WeightLayout(variables)
+        every, held = self.keras_model.weights, set(map(id, variables))
+        places = {id(variable): place for place, variable in enumerate(every)}
+        self.places = [places[id(variable)] for variable in variables]
+        """Of each among Keras's own."""
+        trainable = set(map(id, self.keras_model.trainable_weights))
+        self.trainable = [i for i, variable in enumerate(variables) if id(variable) in trainable]
+        self.frozen = [variable for variable in every if id(variable) not in held]
+        self.constants = {id(v): tf.cast(tf.convert_to_tensor(v), tf.float32) for v in self.frozen}
+        self._traces: dict[bool, tf.types.experimental.ConcreteFunction] = {}
+        vars(self).pop("_made_up", None)
+
+    def holding_frozen(self) -> Self:
+        """With the frozen weights among the others, as the runs of release 0.2.0 store them."""
+        model = copy.copy(self)
+        model.hold(self.keras_model.weights)
+        return model
+
+    def on_inputs(self, keras_model: tf.keras.Model, spec: DataSpec) -> Self:
+        """For a part of the Keras model that has the same outputs, and all the weights."""
+        model = copy.copy(self)
+        model.keras_model, model.spec = keras_model, spec
+        model.inputs = ports.Inputs(keras_model, spec)
+        model.layers = self._internals.layers_of(keras_model)
+        model.hold(self.variables)
+        return model
+
+    @property
+    def statistics(self) -> list[int]:
+        """Indices of the weights that a forward pass updates, such as BatchNorm's."""
+        return [i for i, variable in enumerate(self.variables) if id(variable) in self._updated]
+
+    @property
+    def variances(self) -> list[int]:
         variances = {id(getattr(layer, "moving_variance", None)) for layer in self.layers}
-        self.variances = [i for i in self.statistics if id(self.variables[i]) in variances]
+        return [index for index in self.statistics if id(self.variables[index]) in variances]
 
     def get_weights(self) -> np.ndarray:
         return self.layout.flatten([variable.numpy() for variable in self.variables])
 
     def set_weights(self, flat: np.ndarray) -> None:
-        self.keras_model.set_weights(self.layout.unflatten(flat))
+        for variable, value in zip(self.variables, self.layout.unflatten(flat), strict=True):
+            variable.assign(value)
+
+    def set_frozen(self, values: Iterable[np.ndarray]) -> None:
+        """Graphs that were traced before keep the old ones."""
+        for variable, value in zip(self.frozen, values, strict=True):
+            variable.assign(value)
+        self.hold(self.variables)
+
+    def keras_weights(self, flat: np.ndarray) -> list[np.ndarray]:
+        """With the frozen ones, as Keras's `get_weights` has them."""
+        given = dict(zip(self.places, self.layout.unflatten(flat), strict=True))
+        every = enumerate(self.keras_model.weights)
+        return [given[place] if place in given else one.numpy() for place, one in every]
 
     def predict(self, x: np.ndarray) -> Any:
         """The Keras model's own outputs, with its own variables."""
@@ -87,20 +137,17 @@ class PureModel:
             {k: v.numpy() for k, v in named.items()} if isinstance(named, dict) else named.numpy()
         )
 
+    @functools.cached_property
+    def _made_up(self) -> MadeUpInputs:
+        return MadeUpInputs(self)
+
     def random_inputs(self, count: int, seed: int = 0) -> np.ndarray:
-        """Rows of `x` that the model can take: ids lie within every embedding and vocabulary."""
-        random, spec = np.random.default_rng(seed), self.spec
-        built = [a for a in self.layers if isinstance(a, self.keras.layers.Embedding)]
-        limit = min((layer.input_dim for layer in built), default=0)
-        if not spec.inputs:
-            x = random.random((count, *spec.input_shape), np.float32)
-            return np.floor(x * limit) if limit else x
-        arrays = {f.name: random.random((count, *f.shape)) for f in spec.inputs}
-        limits = {
-            f.name: f.categories or limit for f in spec.inputs if f.dtype == "int64" or f.categories
-        }
-        whole = {name: np.floor(arrays[name] * count) for name, count in limits.items()}
-        return pack(arrays | whole, spec.inputs, "x", "The data")
+        """Rows of `x` that the model can take."""
+        return self._made_up(count, seed)
+
+    @property
+    def has_masked_outputs(self) -> bool:
+        return any(self.mask_ranks.values())
 
     def trainable_of(self, weights: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [weights[index] for index in self.trainable]
@@ -124,17 +171,19 @@ class PureModel:
         mask: tf.Tensor | None = None,
     ) -> Outputs:
         """Adds a forward pass to the graph. With a `mask`, all shapes must be static."""
+        given = self.constants | dict(zip(map(id, self.variables), weights, strict=True))
+        every = [tf.convert_to_tensor(given[id(one)]) for one in self.keras_model.weights]
         with (
             inlined_functions(),
             hashed_random_ops(noise or Noise(0, 0)),
             lookups.without_tables(self.layers),
         ):
             outputs, losses, values = self._internals.call(
-                self.keras_model, self.layers, weights, self.inputs(x), training, mask
+                self.keras_model, self.layers, every, self.inputs(x), training, mask
             )
         outputs = ports.named_outputs(self.keras_model, outputs)
         penalty = tf.add_n([tf.reduce_sum(loss) for loss in losses]) if losses else None
-        return Outputs(outputs, penalty, values)
+        return Outputs(outputs, penalty, [values[place] for place in self.places])
 
     def traced(self, training: bool) -> tf.types.experimental.ConcreteFunction:
         """From `x` and each weight to the outputs."""
@@ -142,7 +191,13 @@ class PureModel:
         def forward(x: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
             result = self.apply(weights, x, training=training)
             if training:
-                self.statistics = [i for i, w in enumerate(result.weights) if w is not weights[i]]
+                after = zip(self.variables, result.weights, weights, strict=True)
+                self._updated = {id(variable) for variable, new, old in after if new is not old}
+                masks = ports.masks_of(result.outputs)
+                self.mask_ranks = {n: 0 if m is None else m.shape.rank for n, m in masks.items()}
+                self.has_one_mask = (
+                    self.has_masked_outputs and len(set(map(id, masks.values()))) < 2
+                )
             return tf.nest.flatten(result.outputs)
 
         if training not in self._traces:
@@ -163,6 +218,12 @@ class PureModel:
             raise FedAvgError(
                 f"The model fails on inputs of shape {shape}: {keras_reason(error)}"
             ) from error
+
+    def _use_float32(self) -> None:
+        """Mixed precision only saves time on a GPU. TFLite lacks it, and devices must agree."""
+        for layer in self.layers if self._internals is keras_3 else ():
+            if layer.dtype_policy.name.startswith("mixed_"):
+                layer.dtype_policy = "float32"
 
     def _check_layers(self) -> None:
         if not self.trainable:

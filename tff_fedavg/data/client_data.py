@@ -10,7 +10,7 @@ import tensorflow as tf
 from tff_fedavg.config import DataConfig
 from tff_fedavg.data.partitions import partition
 from tff_fedavg.data.population import Examples, FederatedData, Population
-from tff_fedavg.tff_import import tff
+from tff_fedavg.imports.tff import tff
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec, as_features, check_examples, conform
 

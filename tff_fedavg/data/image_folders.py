@@ -1,6 +1,7 @@
 """Images in folders: CLIENT/CLASS/IMAGE or CLASS/IMAGE, optionally under train/ and test/."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,13 +9,15 @@ import numpy as np
 from PIL import Image
 
 from tff_fedavg.config import DataConfig
-from tff_fedavg.data import splits
+from tff_fedavg.data import encoders, splits
 from tff_fedavg.data.arrays import assemble
+from tff_fedavg.data.holding_out import hold_out
 from tff_fedavg.data.limits import require_memory
-from tff_fedavg.data.partitions import hold_out
 from tff_fedavg.data.population import FederatedData, HeldOut
+from tff_fedavg.models import hub
 from tflite_client import images
 from tflite_client.errors import FedAvgError, reading
+from tflite_client.tables import client_files
 from tflite_client.tables.options import header_key
 
 _GREY_MODES = {"1", "L", "LA", "I;16", "I;16B"}
@@ -42,8 +45,21 @@ def _files(root: Path) -> tuple[list[Path], np.ndarray | None]:
     return paths, np.array([path.parts[-3] for path in paths]) if has_clients else None
 
 
-def read_images(paths: list[Path], side: int | None) -> np.ndarray:
-    mode, size = "L", (side, side) if side else None
+def _are_alike_and_small(paths: list[Path], most: int) -> bool:
+    sizes = set[tuple[int, int]]()
+    for path in paths:
+        with reading(path, "an image"), Image.open(path) as image:
+            sizes.add(image.size)
+        if len(sizes) > 1 or min(image.size) > most:
+            return False
+    return True
+
+
+def read_images(paths: list[Path], side: int | None, form: hub.Record | None = None) -> np.ndarray:
+    """`form` is how a pretrained encoder resizes them."""
+    if form and not (side or _are_alike_and_small(paths, form["resized"])):
+        side = form["resized"]
+    mode, size, crops = "L", (side, side) if side else None, bool(form and form["crops"])
     for path in paths:
         with reading(path, "an image"), Image.open(path) as image:
             if not side and image.width * image.height > _MOST_PIXELS:
@@ -54,11 +70,11 @@ def read_images(paths: list[Path], side: int | None) -> np.ndarray:
             if image.mode not in _GREY_MODES:
                 mode = "RGB"
                 break
-    first = images.pixels(paths[0], mode, size)
+    first = images.pixels(paths[0], mode, size, crops)
     require_memory(len(paths) * first.size, f"{len(paths):,} images (see --image_size)")
     x = np.empty((len(paths), *first.shape), np.uint8)
     for index, path in enumerate(paths):
-        pixels = images.pixels(path, mode, size)
+        pixels = images.pixels(path, mode, size, crops)
         if pixels.shape != first.shape:
             raise FedAvgError(
                 f"{path} is {pixels.shape[1]}×{pixels.shape[0]}, but {paths[0]} is "
@@ -81,13 +97,20 @@ def read_image_folders(folder: Path, config: DataConfig) -> FederatedData:
             f"{folder} holds no data: expected CLIENT/CLASS/IMAGE, LEAF's train/*.json, plays as "
             ".txt, IDX files or CIFAR-10 batches. For tables, give --label_column."
         )
+    if client is not None:
+        roles = client_files.folder_roles(train_root, client.tolist())
+        owners, parts = np.array([roles[name] for name in client]).T
+        is_train, is_test = parts == client_files.TRAIN, parts == client_files.TEST
+        if is_test.any() and not test:
+            test, client_test = list(itertools.compress(train, is_test)), owners[is_test]
+        train, client = list(itertools.compress(train, is_train)), owners[is_train]
     paths = train + test
     spellings: dict[str, Path] = {}
     for parent in dict.fromkeys(path.parent for path in paths):
         if (seen := spellings.setdefault(header_key(parent.name), parent)).name != parent.name:
             raise FedAvgError(f"Are {seen} and {parent} the same class? Name them alike.")
     x, y, count = (
-        read_images(paths, config.image_size),
+        read_images(paths, config.image_size, encoders.image_form(config)),
         np.array([p.parent.name for p in paths]),
         len(train),
     )

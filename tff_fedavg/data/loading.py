@@ -1,7 +1,7 @@
 """Finds the reader for what --dataset names. Readers that need TensorFlow load on demand."""
 
+import contextlib
 import dataclasses
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,20 +14,21 @@ from tff_fedavg.config.data import TABLE_FLAGS
 from tff_fedavg.data import (
     arrays,
     cifar,
-    doubts,
+    encoders,
     image_folders,
     leaf,
     mnist,
     plays,
+    sanity_checks,
     tables,
     targets,
 )
 from tff_fedavg.data.partitions import partition
-from tff_fedavg.data.population import ArrayPopulation, FederatedData
-from tflite_client import images
+from tff_fedavg.data.population import ArrayPopulation, FederatedData, Split
+from tflite_client import images, ragged
 from tflite_client.datasets import read_examples
-from tflite_client.errors import FedAvgError, reading
-from tflite_client.tables.grids import is_columns
+from tflite_client.errors import FedAvgError, quietly, reading
+from tflite_client.tables.file_formats import is_columns
 
 Arrays: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 _NAMES = ("mnist_sample", "mnist", "fashion_mnist", "emnist", "cifar10", "shakespeare")
@@ -46,9 +47,10 @@ def _given_table_flags(config: DataConfig) -> list[str]:
 
 
 def _finished(data: FederatedData, config: DataConfig) -> FederatedData:
-    doubts.warn_of_ids(data)
-    doubts.warn_of_bits(data)
-    return partition(data, config)
+    sanity_checks.warn_of_ids(data)
+    sanity_checks.refuse_bits(data)
+    spec = encoders.described(data.spec, config, data.train)
+    return partition(dataclasses.replace(data, spec=spec), config)
 
 
 def read_data(config: DataConfig) -> FederatedData:
@@ -61,7 +63,9 @@ def read_data(config: DataConfig) -> FederatedData:
         raise FedAvgError(f"--{flags[0]} is for tables, which {name} is not.")
     if config.data_dir and not is_named(name):
         raise FedAvgError(f"--data_dir goes with a dataset's name ({', '.join(_NAMES[1:])}).")
-    return _read_named(name, config) if is_named(name) else _read_path(path, config)
+    if not is_named(name):
+        return _read_path(path, config)
+    return dataclasses.replace(_read_named(name, config), split=Split(is_papers=True))
 
 
 def load_data(config: DataConfig | None = None) -> FederatedData:
@@ -76,20 +80,15 @@ def load_data(config: DataConfig | None = None) -> FederatedData:
             targets.for_task(data, config.targets, False).spec,
             prefer_test=True,
         )
-        data = dataclasses.replace(data, test=ArrayPopulation.of_examples(examples))
+        data = dataclasses.replace(data, test=ArrayPopulation.of_examples(examples), split=Split())
     return _finished(data, config)
 
 
 def load_quietly(config: DataConfig) -> FederatedData | None:
     """To see whether a file is a run's own data. None if it cannot be read that way."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
+    with contextlib.suppress(FedAvgError), quietly():
         return load_data(config)
-    except FedAvgError:
-        return None
-    finally:
-        logging.disable(before)
+    return None
 
 
 def from_dataframe(
@@ -119,16 +118,20 @@ def from_arrays(
     x_test: Arrays | None = None,
     y_test: Arrays | None = None,
     client_test: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    sample_weight_test: ArrayLike | None = None,
     num_classes: int | None = None,
     config: DataConfig | None = None,
 ) -> FederatedData:
     """Federated data from arrays, with a client id for each example or a partition in `config`.
 
     uint8 features are divided by 255. Labels are classes, by number or as text, unless
-    `config.targets` says otherwise. Several inputs or targets are a dict by name.
+    `config.targets` says otherwise. Several inputs or targets are a dict by name. Sequences of
+    unequal length are padded and masked.
     """
     with reading("the arguments", "arrays"):
         given = list(map(_as_arrays, (x, y, client, x_test, y_test, client_test)))
+        given += map(_as_arrays, (sample_weight, sample_weight_test))
     config = config or DataConfig(dataset="arrays")
     data = arrays.assemble("The arrays", *given, num_classes=num_classes, targets=config.targets)
     return _finished(data, config)
@@ -136,8 +139,8 @@ def from_arrays(
 
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(name): np.asarray(array) for name, array in value.items()}
-    return None if value is None else np.asarray(value)
+        return {str(name): _as_arrays(array) for name, array in value.items()}
+    return value if value is None or ragged.is_ragged(value) else np.asarray(value)
 
 
 def _read_named(name: str, config: DataConfig) -> FederatedData:

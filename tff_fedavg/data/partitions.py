@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tff_fedavg.config import DataConfig
-from tff_fedavg.data import targets
+from tff_fedavg.data import holding_out, targets
 from tff_fedavg.data.population import ArrayPopulation, FederatedData, Population
 from tflite_client.errors import FedAvgError
 
@@ -87,7 +87,7 @@ def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
 
 def partition(data: FederatedData, config: DataConfig) -> FederatedData:
     """Applies the config's partition. The result's config has the defaults filled in."""
-    data = targets.for_task(data, config.targets, config.standardise)
+    data = targets.for_task(holding_out.completed(data, config), config.targets, config.standardise)
     name = config.partition or ("natural" if data.has_client_ids else "iid")
     random = Random([config.seed, 1])
     if name == "natural":
@@ -101,7 +101,9 @@ def partition(data: FederatedData, config: DataConfig) -> FederatedData:
         parts = PARTITIONERS[name](pool.y[pool.rows], clients, config, random)
         ids, sizes = [str(index) for index in range(clients)], [len(part) for part in parts]
         train = ArrayPopulation(pool.x, pool.y, ids, sizes, pool.rows[np.concatenate(parts)])
-        data = dataclasses.replace(data, train=train, has_client_ids=True)
+        data = dataclasses.replace(
+            data, train=train, has_client_ids=True, has_invented_clients=not config.partition
+        )
     config = dataclasses.replace(config, partition=name, num_clients=len(data.train))
     return dataclasses.replace(data, config=config)
 
@@ -142,25 +144,3 @@ def dealt_like(test: Population, train: Population, seed: int) -> ArrayPopulatio
         owners[rows] = np.repeat(np.arange(len(train)), sizes)
     sizes, order = np.bincount(owners, minlength=len(train)), np.argsort(owners, kind="stable")
     return ArrayPopulation(pool.x, pool.y, train.client_ids, sizes, pool.rows[order])
-
-
-def hold_out(data: FederatedData, config: DataConfig) -> FederatedData:
-    """Moves a share of each client's examples to a test set. Every client keeps at least one."""
-    whole, random = data.train.in_memory(), Random([config.seed, 2])
-    # Rounding at random keeps the share right where clients are tiny.
-    held = (whole.sizes * config.test_fraction + random.random_sample(len(whole))).astype(np.int64)
-    held = np.minimum(held, np.maximum(whole.sizes - 1, 0))
-    owners = np.repeat(np.arange(len(whole)), whole.sizes)
-    lots = random.random_sample(len(owners))
-    shuffled = np.argsort(sums := owners + lots)
-    if not np.diff(sums[shuffled]).all():  # Ten times as slow, but it does not round.
-        shuffled = np.lexsort((lots, owners))
-    is_test = np.empty(len(owners), bool)
-    is_test[shuffled] = np.arange(len(owners)) - whole.starts[owners] < held[owners]
-    train, test = (
-        ArrayPopulation(whole.x, whole.y, whole.client_ids, sizes, whole.rows[chosen])
-        for sizes, chosen in ((whole.sizes - held, ~is_test), (held, is_test))
-    )
-    if test.num_examples:
-        _LOGGER.info("Holding out %d examples for testing (--test_fraction).", test.num_examples)
-    return dataclasses.replace(data, train=train, test=test)

@@ -4,8 +4,9 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from tff_fedavg.config import DataConfig
 from tflite_client import datasets
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
+from tflite_client.tables.splitting import Clues
+from tflite_client.windows import Windows
 
 Examples = tuple[np.ndarray, np.ndarray]
 """Features, as stored (see `as_features`), and int32 classes or float32 rows of numbers."""
+GIVEN = "given"
 
 
 class HeldOut(NamedTuple):
@@ -71,7 +75,7 @@ class Population(abc.ABC):
         digest = self._ids_and_sizes()
         for client in range(0, len(self), max(len(self) // 4, 1)):
             for array in self.examples(client):
-                digest.update(array.tobytes())
+                digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
 
 
@@ -80,7 +84,7 @@ class ArrayPopulation(Population):
 
     def __init__(
         self,
-        x: np.ndarray,
+        x: np.ndarray | Windows,
         y: np.ndarray,
         client_ids: Sequence[str],
         sizes: Sequence[int] | np.ndarray,
@@ -88,7 +92,7 @@ class ArrayPopulation(Population):
     ) -> None:
         super().__init__(client_ids, sizes)
         has_numbers = np.ndim(y) >= 2 and np.asarray(y).dtype == np.float32
-        self.x = np.ascontiguousarray(x)
+        self.x: Any = x if isinstance(x, Windows) else np.ascontiguousarray(x)
         self.y = np.ascontiguousarray(y, np.float32 if has_numbers else np.int32)
         self.rows = np.arange(len(x)) if rows is None else rows
         self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
@@ -124,9 +128,22 @@ class ArrayPopulation(Population):
     def in_memory(self) -> "ArrayPopulation":
         return self
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The client of each of the `rows`."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    def among(self, chosen: np.ndarray, keeps_all: bool = False) -> "ArrayPopulation":
+        """Those of its `rows` that are `chosen`, and the clients that have any, or all."""
+        sizes = np.bincount(self.owners[chosen], minlength=len(self))
+        kept = (sizes > 0) | keeps_all
+        ids = list(itertools.compress(self.client_ids, kept))
+        return ArrayPopulation(self.x, self.y, ids, sizes[kept], self.rows[chosen])
+
     def fingerprint(self) -> str:
         digest = self._ids_and_sizes()
-        for array in (self.x, self.y, np.ascontiguousarray(self.rows, np.int64)):
+        x = (self.x.rows, self.x.starts) if isinstance(self.x, Windows) else (self.x,)
+        for array in (*x, self.y, np.ascontiguousarray(self.rows, np.int64)):
             digest.update(array.reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
@@ -140,6 +157,19 @@ class _Subset(Population):
         return self._whole.examples(self._clients[client])
 
 
+class Split(NamedTuple):
+    """How the test examples differ from those that train."""
+
+    by: str = GIVEN
+    question: str = "the test data that was given"
+    """What a score on them is a score on."""
+    column: str | None = None
+    units: np.ndarray | None = None
+    """Numbers the test examples, so that those that depend on each other have one number."""
+    is_papers: bool = False
+    """A public benchmark's best round is chosen and scored on its test set, as in the paper."""
+
+
 @dataclasses.dataclass(frozen=True)
 class FederatedData:
     """Training clients, and optionally test data, which may be split by client too."""
@@ -151,6 +181,12 @@ class FederatedData:
     """False for data that a reader has not divided: `train` is then a single client."""
     config: DataConfig = dataclasses.field(default_factory=DataConfig)
     held_out: Sequence[HeldOut] = dataclasses.field(default=(), repr=False)
+    split: Split = dataclasses.field(default=Split(), repr=False)
+    validation: Population | None = None
+    clues: Clues | None = dataclasses.field(default=None, repr=False)
+    """Of a table's rows, so that under DP each client can hold its own out."""
+    has_invented_clients: bool = False
+    """Whether the data had no client ids, and nobody asked for the partition that made them."""
 
     def __post_init__(self) -> None:
         if not self.train.num_examples:

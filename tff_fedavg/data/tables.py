@@ -4,37 +4,32 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tff_fedavg.config import DataConfig
-from tff_fedavg.data import fitting, schemas, splits, targets
+from tff_fedavg.data import encoders, fitting, schemas, splits, targets
+from tff_fedavg.data.holding_out import drawn_by_each, hold_out, with_validation
 from tff_fedavg.data.limits import require_memory
-from tff_fedavg.data.partitions import hold_out
-from tff_fedavg.data.population import ArrayPopulation, FederatedData, HeldOut
+from tff_fedavg.data.population import ArrayPopulation, FederatedData, HeldOut, Population
 from tflite_client.datasets import read_examples
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
-from tflite_client.tables import labels
+from tflite_client.holding_out import AUTO, CLIENT, GROUP, ROWS, Rule
+from tflite_client.tables import groups, labels, row_examples
+from tflite_client.tables.client_files import TEST, TRAIN
+from tflite_client.tables.columns import Tokens
 from tflite_client.tables.preprocessing import Preprocessing
 from tflite_client.tables.sheets import Sheets
+from tflite_client.tables.splitting import Clues
 from tflite_client.tables.summaries import Parsed, read_labelled
+from tflite_client.tables.value_checks import named_among
 
 _BYTES_PER_VALUE = 16
 _LOGGER = logging.getLogger(__name__)
-
-
-def _refuse_totals(source: object, parsed: Parsed) -> None:
-    """Where labels are classes, such a row shows by lacking one."""
-    numbers = [parsed.values[name] for name, kind in parsed.kinds.items() if kind == "number"]
-    values = np.nan_to_num(np.column_stack([*numbers, parsed.labels]))  # type: ignore[list-item]
-    values = values[:, values[-1] != 0]
-    last = values[-1]
-    is_largest = len(values) > 3 and (np.abs(last) > np.abs(values[:-1]).max(0)).any()
-    if is_largest and np.allclose(values[:-1].sum(0), last, 1e-3):
-        raise FedAvgError(f"{source}: the last row is the total of the others. Remove it.")
 
 
 def _labelled(source: Any, config: DataConfig) -> Sheets:
@@ -45,7 +40,7 @@ def _labelled(source: Any, config: DataConfig) -> Sheets:
         raise FedAvgError(
             f"The table needs --label_column. Its columns seem to be: {listed[:500]}."
         )
-    if len(options.label_columns) > 1:
+    if len(options.label_columns) > 1 and not config.event_column:
         with contextlib.suppress(FedAvgError):  # The comma may be part of one column's name.
             return read_labelled(
                 source, dataclasses.replace(options, label_columns=(config.label_column,))
@@ -53,17 +48,50 @@ def _labelled(source: Any, config: DataConfig) -> Sheets:
     return read_labelled(source, options)
 
 
-def _split(rows: Sheets, config: DataConfig, has_test: bool) -> FederatedData:
-    """Who holds each row, and which are held out. The examples are filled in later."""
+def _clients(rows: Sheets) -> FederatedData:
+    """Who holds each row. The examples are filled in later."""
     owners, blank = rows.coded_owners(), np.zeros((len(rows), 1))
-    train = ArrayPopulation.grouped(blank, blank[:, 0], None)
+    whole = ArrayPopulation.grouped(blank, blank[:, 0], None)
     if owners:  # Numbers sort faster than names.
         ids = sorted(owners.values)
         ranks = owners.each(dict(zip(ids, itertools.count())).__getitem__, int)
         order = np.argsort(ranks, kind="stable")
-        train = ArrayPopulation(blank, blank[:, 0], ids, np.bincount(ranks), order)
-    data = FederatedData(train, None, DataSpec((1,), 2), owners is not None)
-    return data if has_test else hold_out(data, config)
+        whole = ArrayPopulation(blank, blank[:, 0], ids, np.bincount(ranks), order)
+    return FederatedData(whole, None, DataSpec((1,), 2), owners is not None)
+
+
+def _rule(rows: Sheets, clues: Clues, used: Collection[str], y: np.ndarray | None) -> Rule:
+    """Where each client is one person, a split of its rows would put that person on both sides."""
+    owners, name = rows.coded_owners(), rows.options.client_column or ""
+    rule = clues.rule(owners.codes if owners else None)
+    if not owners or len(owners.values) < groups.LEAST_GROUPS or named_among(used, [name]):
+        return rule
+    is_open = rule.by == ROWS and rows.options.split_by == AUTO
+    if rule.by == CLIENT or (
+        is_open
+        and (groups.names_a_studied_person(name) or groups.likeness(owners.codes, y) > groups.ALIKE)
+    ):
+        return Rule(CLIENT, name or None, owners.each())
+    return rule
+
+
+def _split(rows: Sheets, config: DataConfig, rule: Rule, has_test: bool) -> FederatedData:
+    data = _clients(rows)
+    roles, sizes = [sheet.role for sheet in rows.sheets], list(map(len, rows.sheets))
+    is_test, whole = np.repeat([role.part == TEST for role in roles], sizes), data.train.in_memory()
+    if not (has_test or is_test.any()):
+        return with_validation(hold_out(data, config, rule), config, rule)
+    if config.split_by != AUTO and not config.validation_fraction:
+        _LOGGER.info("The test data is given, so --split_by has nothing to split.")
+    tested = {role.client for role in roles if role.part == TEST}
+    is_untested = np.repeat([not tested & {role.client, TEST} for role in roles], sizes)
+    if tested and is_untested.any():  # A client without a test file is scored all the same.
+        rest = whole.among(is_untested[whole.rows])
+        for client, name in enumerate(rest.client_ids):
+            own = rest.rows_of(client)
+            is_test[own] = drawn_by_each(name, len(own), rule.of_rows(own), config)
+    train, test = (whole.among(one[whole.rows]) for one in (~is_test, is_test))
+    return with_validation(dataclasses.replace(data, train=train, test=test), config, rule)
 
 
 def _held_out(rows: Sheets, test: ArrayPopulation) -> list[HeldOut]:
@@ -80,32 +108,48 @@ def _held_out(rows: Sheets, test: ArrayPopulation) -> list[HeldOut]:
 
 
 def _fitted(
-    parsed: Parsed, train: ArrayPopulation, config: DataConfig
+    parsed: Parsed, train: ArrayPopulation, rule: Rule, config: DataConfig
 ) -> tuple[Preprocessing, np.ndarray]:
-    rows, y = parsed.rows, parsed.labels
+    rows, y, worth = parsed.rows, parsed.labels, float(train.num_examples)
+    if rule.by in (GROUP, CLIENT) and len(rule.keys) and y is not None:
+        worth = groups.effective_rows(rule.keys[train.rows], y[train.rows])
+    summary = parsed.summary(train.rows, train.sizes) | {"effective_rows": worth}
     source = rows.sheets[0].table.path
-    preprocessing = fitting.fit(
-        [parsed.summary(train.rows)], rows.options, config.standardise, source
-    )
+    preprocessing = fitting.fit(summary, rows.options, config.standardise, source)
     if y is None or y.dtype != object:
-        if y is not None and rows.options.targets in ("numbers", "any"):
-            _refuse_totals(source, parsed)
-        return preprocessing, preprocessing.labels(rows)
+        return preprocessing, dataclasses.replace(preprocessing, checks_values=False).labels(rows)
     return preprocessing, labels.class_numbers(y.tolist(), preprocessing.classes or ())
+
+
+def _parsed(rows: Sheets) -> Parsed:
+    if labels.are_quantities(rows):
+        _LOGGER.info("The labels are quantities. If they are classes, give --targets=classes.")
+        rows.options = dataclasses.replace(rows.options, targets="numbers")
+        labels.leave_out_unlabelled(rows)
+    return Parsed.of(rows)
 
 
 def read_table(path: Any, config: DataConfig, test: Any = None) -> FederatedData:
     """`path` and `test` are each a file, a folder with a file for each client, or a DataFrame."""
     if isinstance(path, Path) and path.is_dir() and test is None:
         path, test = splits.parts_of(path, files_too=True)
+    parts = [TRAIN] + [TEST] * (test is None)
     if config.schema:
         preprocessing, values = schemas.read_schema(config), None
-        y = preprocessing.labels(rows := preprocessing.read(path, labelled=True))
-        data = _split(rows, config, test is not None)
+        (rows := preprocessing.read(path, labelled=True)).keep(*parts, but=test)
+        y = preprocessing.labels(rows)
     else:
-        parsed = Parsed.of(rows := _labelled(path, config))
-        data, values = _split(rows, config, test is not None), parsed.values
-        preprocessing, y = _fitted(parsed, data.train.in_memory(), config)
+        (rows := _labelled(path, config)).keep(*parts, but=test)
+        parsed = _parsed(rows)
+        values, used = parsed.values, {name: parsed.kinds[name] for name in parsed.values}
+        clues = Clues.of(rows, values, used, parsed.labels, parsed.group, is_sought=False)
+        rule = _rule(rows, clues, used, parsed.labels)
+        data = _split(rows, config, rule, test is not None)
+        preprocessing, y = _fitted(parsed, data.train.in_memory(), rule, config)
+    preprocessing = encoders.with_tokens(preprocessing, config)
+    if values:
+        tokens = (one for one in preprocessing.columns if isinstance(one, Tokens))
+        values = {**values, **{one.name: one.parse(rows, one.name) for one in tokens}}
     _LOGGER.info(
         "Read %d rows from %d file%s.", len(rows), len(rows.sheets), "s" * (len(rows.sheets) > 1)
     )
@@ -113,18 +157,31 @@ def read_table(path: Any, config: DataConfig, test: Any = None) -> FederatedData
     spec = preprocessing.spec()
     if spec.targets == "numbers" and (classes := targets.outputs_for(y, config.targets or "")):
         spec = dataclasses.replace(spec, num_classes=classes)
-    require_memory(len(rows) * spec.input_shape[0] * _BYTES_PER_VALUE, "The table")
+    require_memory(len(rows) * spec.input_shape[-1] * _BYTES_PER_VALUE, "The table")
     x = preprocessing.features(rows, values)
+    if config.schema:
+        clues, names = preprocessing.clues(rows, x, y), [one.name for one in preprocessing.columns]
+        rule = _rule(rows, clues, names, y.astype(object) if preprocessing.classes else y)
+        data = _split(rows, config, rule, test is not None)
 
-    def filled(blank: ArrayPopulation) -> ArrayPopulation:
-        return ArrayPopulation(x, y, blank.client_ids, blank.sizes, blank.rows)
+    def filled(blank: Population) -> ArrayPopulation:
+        places = blank.in_memory().rows
+        own = ArrayPopulation(examples, y, blank.client_ids, blank.sizes, places)
+        return own.among(is_whole[places]) if spec.horizon is not None else own
 
-    data = dataclasses.replace(data, train=filled(data.train.in_memory()), spec=spec)
+    examples, is_whole = row_examples.labelled(preprocessing, rows, x, y)
+    if data.split.units is not None and data.test:
+        units = data.split.units[is_whole[data.test.in_memory().rows]]
+        data = dataclasses.replace(data, split=data.split._replace(units=units))
+    validation = data.validation and filled(data.validation)
+    data = dataclasses.replace(
+        data, train=filled(data.train), validation=validation, spec=spec, clues=clues
+    )
     if test is not None:
         return dataclasses.replace(
-            data, test=ArrayPopulation.of_examples(read_examples(test, spec))
+            data, test=ArrayPopulation.of_examples(read_examples(test, spec, prefer_test=True))
         )
     if data.test is None:
         return data
-    held = data.test.in_memory()
-    return dataclasses.replace(data, test=filled(held), held_out=_held_out(rows, held))
+    held = filled(data.test)
+    return dataclasses.replace(data, test=held, held_out=_held_out(rows, held))

@@ -19,6 +19,7 @@ from tflite_client.examples import (
     check_numbers,
     conform,
     is_one_hot,
+    with_survival_times,
 )
 from tflite_client.fields import Field
 
@@ -94,7 +95,7 @@ def _numbers(
         spec,
         num_classes=spec.num_classes or outputs_for(first, wanted) or math.prod(shape),
         label_shape=shape,
-        targets="multilabel" if wanted == "multilabel" else "numbers",
+        targets=wanted if wanted in ("multilabel", "survival") else "numbers",
         outputs=outputs,
         target_names=names if len(names or ()) == shape[0] else None,
     )
@@ -117,7 +118,7 @@ def read(
     if wanted == "inputs":
         return _for_reconstruction(spec, xs, ys, sources)
     is_text = getattr(ys[0], "dtype", np.dtype("f")).kind in "USO"
-    if wanted in ("numbers", "multilabel") or (wanted == "any" and not is_text):
+    if wanted in ("numbers", "multilabel", "survival") or (wanted == "any" and not is_text):
         return _numbers(spec, xs, ys, sources, wanted)
     if any(isinstance(y, Mapping) for y in ys):
         raise FedAvgError(
@@ -150,12 +151,23 @@ def for_task(data: FederatedData, wanted: str | None, scale: bool) -> FederatedD
         )
     elif wanted not in (None, "any", "one_hot", spec.targets):
         raise FedAvgError(f"The labels of this dataset are {spec.targets}, not {wanted}.")
+    elif spec.targets == "survival" and not spec.preprocessing:
+        train = data.train.in_memory()
+        times = train.y[train.rows, 0].astype(np.float64)
+        spec = with_survival_times(
+            dataclasses.replace(spec, **size_of_times(times.mean(), times.std()))
+        )
     elif spec.targets == "numbers" and scale and not spec.preprocessing:
         train = data.train.in_memory()
         axis = 0 if len(spec.label_shape) == 1 and spec.label_shape[0] <= 1000 else None
         y = train.y[train.rows].astype(np.float64)
         spec = dataclasses.replace(spec, **size_of(np.ravel(y.mean(axis)), np.ravel(y.std(axis))))
     return dataclasses.replace(data, spec=spec)
+
+
+def size_of_times(mean: float, deviation: float) -> dict[str, Any]:
+    """Of survival's times. The event has no size."""
+    return {"target_mean": (float(mean), 0.0), "target_scale": (float(deviation) or 1.0, 1.0)}
 
 
 def size_of(mean: np.ndarray, deviation: np.ndarray) -> dict[str, Any]:

@@ -12,21 +12,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.algorithm.client_steps import ClientSteps
 from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.core import ports
 from tff_fedavg.core.pure_model import PureModel, require_keras_2
 from tff_fedavg.export import converter, reusing, verification
 from tff_fedavg.export.inference import InferenceReport, add_inference
-from tff_fedavg.export.progress import Progress
 from tff_fedavg.export.signatures import Signatures
+from tff_fedavg.models import adapters, compiled_loss, hub
 from tff_fedavg.tasks import compiled
+from tff_fedavg.tasks.compiled_outputs import takes_ids
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client import bundle
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
 from tflite_client.fields import Field, width_of
 from tflite_client.files import atomic_path, write_json
+from tflite_client.progress import Progress
 
 MAX_BATCH_SIZE = 4096
 _LOGGER = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ def with_outputs_of(model: tf.keras.Model, spec: DataSpec, targets: str | None) 
         classes = spec.num_classes or max(classes, 2)
         return dataclasses.replace(spec, num_classes=classes, label_shape=tuple(labels))
     if targets == "any":
-        shapes = {k: v[:-1] if compiled.takes_ids(pure, k) else v for k, v in shapes.items()}
+        shapes = {k: v[:-1] if takes_ids(pure, k) else v for k, v in shapes.items()}
     outputs = None if "" in shapes else tuple(Field(name, shapes[name]) for name in sorted(shapes))
     shape = (width_of(outputs),) if outputs else shapes[""] or (1,)
     return dataclasses.replace(
@@ -87,9 +88,10 @@ def with_outputs_of(model: tf.keras.Model, spec: DataSpec, targets: str | None) 
     )
 
 
-def _manifest(steps: ClientSteps, version: int, content: bytes, batch_size: int) -> dict[str, Any]:
+def _manifest(steps: ClientUpdate, version: int, content: bytes, batch_size: int) -> dict[str, Any]:
     model, sizes = steps.model, steps.exchange.sizes
     layout, spec, sample = model.layout, model.spec, model.sample_outputs
+    taken = model.front.rest.spec.row_shape if model.front else spec.row_shape
     named = spec.outputs or () if isinstance(sample, dict) else ()
     outputs = [{"name": field.name, "shape": sample[field.name].shape[1:]} for field in named]
     return {
@@ -97,7 +99,7 @@ def _manifest(steps: ClientSteps, version: int, content: bytes, batch_size: int)
         "batch_size": batch_size,
         "sha256": hashlib.sha256(content).hexdigest(),
         "inputs": {
-            "x": {"shape": [batch_size, *spec.input_shape], "dtype": "float32"},
+            "x": {"shape": [batch_size, *taken], "dtype": "float32"},
             "y": {"shape": [batch_size, *spec.label_shape], "dtype": spec.label_dtype},
             "mask": {"shape": [batch_size], "dtype": "float32"},
         },
@@ -108,7 +110,8 @@ def _manifest(steps: ClientSteps, version: int, content: bytes, batch_size: int)
         ],
         "num_outputs": model.num_outputs,
         "has_batch_statistics": bool(model.statistics),
-        "data": spec.to_json(),
+        "data": dataclasses.replace(spec, encoder=hub.for_devices(spec.encoder)).to_json(),
+        **({"has_front": True} if model.front else {}),
         "operators": converter.operators(content),
         **({"exchange": sizes and dataclasses.asdict(sizes)} if version > 1 else {}),
         "output_kind": model.task.output_kind,
@@ -131,9 +134,10 @@ def _checked(
 ) -> reusing.Checked:
     model = update.model
     try:
-        content = _converted(model, signatures, batch_size, progress)
+        content = _converted(model, signatures, progress)
         progress("checking it against Keras")
-        with tempfile.TemporaryDirectory() as folder:
+        # Windows keeps a file for as long as LiteRT has it mapped.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             manifest = _manifest(update, signatures.version, content, batch_size)
             trial = _write(Path(folder), content, manifest)
             return reusing.Checked(content, verification.verify(model, trial, update))
@@ -147,16 +151,14 @@ def _checked(
     return _checked(update, signatures, batch_size, progress)
 
 
-def _converted(
-    model: TaskModel, signatures: Signatures, batch_size: int, progress: Progress
-) -> bytes:
+def _converted(model: TaskModel, signatures: Signatures, progress: Progress) -> bytes:
     try:
-        return converter.convert(model, batch_size, signatures, progress)
+        return converter.convert(model, signatures, progress)
     except FedAvgError as error:
         if not (isinstance(model.task, compiled.Compiled) and model.task.has_own_metrics):
             raise
         with model.task.without_own_metrics():
-            content = converter.convert(model, batch_size, signatures, progress)
+            content = converter.convert(model, signatures, progress)
         _LOGGER.warning("Devices cannot compute the compiled metrics, only the usual. %s", error)
         return content
 
@@ -168,7 +170,13 @@ def export_bundle(
     spec: DataSpec | None = None,
 ) -> ExportReport:
     """Writes model.tflite and manifest.json. Without a `spec`, the model's own shapes are used."""
-    task_model = TaskModel(model, spec or spec_of(model))
+    given, spec = spec, spec or spec_of(model)
+    is_compiled = compiled_loss.task_for(model, spec) == "compiled"
+    if is_compiled and not (given or compiled_loss.takes_classes(model, spec)):
+        spec = spec_of(model, "any")
+    task_model = TaskModel(model, spec, compiled.Compiled() if is_compiled else None)
+    compiled_loss.refuse_own_steps(task_model)
+    adapters.revive(task_model)
     return export_update(ClientUpdate(task_model, batch_size), output_dir, batch_size)
 
 
@@ -179,23 +187,23 @@ def export_update(
     *,
     inference: bool = False,
     quantize: bool = False,
-    reuse: bool = False,
+    cache: Path | None = None,
 ) -> ExportReport:
-    """`export_bundle`, for any task, optimiser and algorithm. `reuse` uses the export cache."""
+    """`export_bundle`, for any task, optimiser and algorithm. `cache` keeps earlier exports."""
     if not isinstance(batch_size, int) or not 1 <= batch_size <= MAX_BATCH_SIZE:
         raise FedAvgError(f"A bundle's --batch_size is 1 to {MAX_BATCH_SIZE}, not {batch_size}.")
     if quantize and not inference:
         raise FedAvgError("--quantize goes with --inference. A model that trains needs float32.")
-    progress, signatures = Progress(), Signatures(update.model, batch_size, update)
-    name = None
+    progress, signatures = Progress("Exporting"), Signatures(update.model, batch_size, update)
+    kept = None
     with contextlib.suppress(LookupError, TypeError, ValueError):  # Converting names the fault.
-        name = reusing.name_of(signatures) if reuse else None
-    if export := name and reusing.find(name):
+        kept = cache and cache / reusing.name_of(signatures)
+    if export := kept and reusing.find(kept):
         _LOGGER.info("The model has not changed since its last export, which is used again.")
     else:
         export = _checked(update, signatures, batch_size, progress)
-        if name:
-            reusing.keep(name, export)
+        if kept:
+            reusing.keep(kept, export)
     content, differences = export
     manifest = _manifest(update, signatures.version, content, batch_size)
     written = _write(Path(output_dir), content, manifest)

@@ -10,25 +10,19 @@ from ai_edge_litert.tools import flatbuffer_utils
 
 from tff_fedavg.core.internals.tensorflow import ConverterError
 from tff_fedavg.core.pure_model import PureModel, keras_reason
-from tff_fedavg.export.progress import Progress
+from tff_fedavg.export import packing, products
 from tff_fedavg.export.signatures import Signatures
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.errors import FedAvgError, first_line
 from tflite_client.native_logs import quiet_stderr
+from tflite_client.progress import Progress
 
 _OPERATOR_NAMES = {
     code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()
 }
 
 
-def convert(
-    model: TaskModel,
-    batch_size: int,
-    signatures: Signatures | None = None,
-    progress: Progress | None = None,
-) -> bytes:
-    progress = progress or Progress()
-    signatures = signatures or Signatures(model, batch_size)
+def convert(model: TaskModel, signatures: Signatures, progress: Progress) -> bytes:
     try:
         functions = signatures.trace(progress)
     except (LookupError, TypeError, ValueError) as error:
@@ -49,7 +43,13 @@ def convert(
         except ConverterError as error:
             raise _refusal(model, [f.graph for f in functions.values()], error) from error
     progress("making the file smaller")
-    return _without_tensor_names(content)
+    file = flatbuffer_utils.convert_bytearray_to_object(content)
+    del content
+    _drop_tensor_names(file)
+    products.for_xnnpack(file)
+    if model.frozen:
+        packing.pack_constants(file)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(file))
 
 
 def convert_plain(model: PureModel, function: Any, quantize: bool) -> bytes:
@@ -63,9 +63,8 @@ def convert_plain(model: PureModel, function: Any, quantize: bool) -> bytes:
         raise _refusal(model, [function.graph], error) from error
 
 
-def _without_tensor_names(content: bytes) -> bytes:
+def _drop_tensor_names(model: Any) -> None:
     """Inner tensors' names can outweigh a small model's weights, and nothing reads them."""
-    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(content))
     signed = {signature.subgraphIndex for signature in model.signatureDefs}
     for place, graph in enumerate(model.subgraphs):
         named = {*graph.inputs, *graph.outputs} if place in signed else set()
@@ -73,7 +72,6 @@ def _without_tensor_names(content: bytes) -> bytes:
             if index not in named:
                 tensor.name = None
             tensor.quantization = None
-    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 def _refusal(model: PureModel, traced: list[tf.Graph], error: ConverterError) -> FedAvgError:
@@ -82,7 +80,11 @@ def _refusal(model: PureModel, traced: list[tf.Graph], error: ConverterError) ->
     blamed: dict[str, set[str]] = {}
     for graph in traced:
         for operation in graph.get_operations():
-            scopes = [scope for scope in operation.name.split("/") if scope in layers]
+            # TensorFlow numbers a scope that Keras enters twice.
+            parts = (
+                p if p in layers else re.sub(r"_\d+$", "", p) for p in operation.name.split("/")
+            )
+            scopes = [scope for scope in parts if scope in layers]
             if operation.type in missing and scopes:
                 blamed.setdefault(scopes[-1], set()).add(operation.type)
     reasons = [

@@ -16,6 +16,7 @@ from tflite_client.examples import DataSpec
 from tflite_client.files import atomic_path, write_json
 from tflite_client.inference import InferenceModel
 from tflite_client.predictions import as_probabilities
+from tflite_client.tables.columns import Number
 from tflite_client.tables.preprocessing import Preprocessing
 
 _ROWS_CHECKED = 4
@@ -39,9 +40,11 @@ class RawNumbers(NamedTuple):
 
     @classmethod
     def of(cls, spec: DataSpec) -> "RawNumbers | None":
-        if not spec.feature_names or not (preprocessing := Preprocessing.of(spec)).is_numeric:
+        every = (
+            Preprocessing.of(spec).columns if spec.feature_names and spec.horizon is None else ()
+        )
+        if not (columns := [c for c in every if type(c) is Number]) or len(columns) < len(every):
             return None
-        columns = preprocessing.columns
         values = [(c.mean or 0, (c.mean or 0) * bool(c.scale), c.scale or 1) for c in columns]
         order = [
             i + len(columns) * k for i, c in enumerate(columns) for k in range(1 + c.marks_missing)
@@ -61,19 +64,6 @@ def outputs_of(model: TaskModel, weights: list[tf.Tensor], x: tf.Tensor, **more:
     return ports.join(model(weights, x, training=False, **more).logits)
 
 
-def _product_with_a_vector(op: tf.Operation, a: tf.Tensor, b: tf.Tensor) -> tf.Tensor | None:
-    """As in a `Dot` layer. For a batch of one, TensorFlow 2.14's converter gets its rank wrong."""
-    if 1 not in op.outputs[0].shape[-2:]:
-        return None
-    a, b = (
-        tf.linalg.matrix_transpose(one) if op.get_attr(flag) else one
-        for one, flag in ((a, "adj_x"), (b, "adj_y"))
-    )
-    if a.shape[-2] == 1:
-        return tf.reduce_sum(tf.reshape(a, [*a.shape[:-2], -1, 1]) * b, -2, keepdims=True)
-    return tf.reduce_sum(a * tf.reshape(b, [*b.shape[:-2], 1, -1]), -1, keepdims=True)
-
-
 def _convert(model: TaskModel, raw: RawNumbers | None, quantize: bool) -> bytes:
     kind, values = model.task.output_kind, [v.numpy().astype(np.float32) for v in model.variables]
 
@@ -87,8 +77,7 @@ def _convert(model: TaskModel, raw: RawNumbers | None, quantize: bool) -> bytes:
     spec = tf.TensorSpec([1, len(raw.fill)] if raw else [1, *model.spec.input_shape], name="x")
     with recurrence.as_scans():
         traced = graphs.trace(forward, [spec])
-    rules = lowering.RULES | {"BatchMatMulV2": _product_with_a_vector}
-    lowered = tf.function(lambda x: graphs.replay(traced, [x], rules)[0], autograph=False)
+    lowered = tf.function(lambda x: graphs.replay(traced, [x], lowering.RULES)[0], autograph=False)
     return converter.convert_plain(model, lowered.get_concrete_function(spec), quantize)
 
 
@@ -100,7 +89,7 @@ def add_inference(model: TaskModel, written: bundle.Bundle, quantize: bool) -> I
     written.manifest["inference"] = form | {"input": "raw" if raw else "prepared"}
     with atomic_path(folder / bundle.INFERENCE_FILE) as partial:
         partial.write_bytes(content)
-    x = model.random_inputs(_ROWS_CHECKED)
+    x = np.array(model.inputs.apart(model.random_inputs(_ROWS_CHECKED))[0])
     if raw:
         x[:, np.array(raw.order) >= len(raw.fill)] = 0
     weights = [tf.constant(variable.numpy()) for variable in model.variables]

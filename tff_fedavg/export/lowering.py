@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.core.graphs import Rule
-from tff_fedavg.export import equivalents, image_lowering, windows
+from tff_fedavg.export import convolutions, equivalents, image_lowering, windows
 
 Tensor: TypeAlias = tf.Tensor
 Operation: TypeAlias = tf.Operation
+_LARGEST = 2.0**126
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 # With more channels than its buffer holds, LiteRT's depthwise kernel loops for ever.
 _MOST_DEPTHWISE_CHANNELS = 4832
@@ -25,9 +26,16 @@ def _where(condition: Tensor) -> Tensor:
     return tf.cast(condition, tf.float32)
 
 
+def _is_positive(x: Tensor) -> Tensor:
+    """As `_where(x > 0)`, in operators that XNNPACK has. A comparison would split its graph."""
+    return tf.clip_by_value(x * _LARGEST, 0.0, 1.0)
+
+
 def _conv_filter_gradient(op: Operation, x: Tensor, _: Tensor, gradient: Tensor) -> Tensor | None:
     """A convolution of the input with the gradient, with batch and channel swapped."""
     shape = op.outputs[0].shape
+    if (result := convolutions.filter_gradient(op, x, gradient)) is not None:
+        return result
     if not windows.is_supported(op) or shape[2] != x.shape[3]:
         return None
     geometry = windows.axes(op, x.shape, shape[:2])
@@ -45,6 +53,8 @@ def _conv_input_gradient(
     op: Operation, _: Tensor, kernel: Tensor, gradient: Tensor
 ) -> Tensor | None:
     """TFLite's own TRANSPOSE_CONV serves, except with dilation."""
+    if (result := convolutions.input_gradient(op, _flip(kernel), gradient)) is not None:
+        return result
     if not windows.is_supported(op) or set(op.get_attr("dilations")) == {1}:
         return None
     geometry = windows.axes(op, op.outputs[0].shape, kernel.shape[:2])
@@ -114,21 +124,25 @@ def _max_pool_gradient(op: Operation, x: Tensor, pooled: Tensor, gradient: Tenso
     parts = {}
     for i, j in itertools.product(range(rows.kernel), range(columns.kernel)):
         seen = x[:, i : i + rows.span : rows.stride, j : j + columns.span : columns.stride]
-        parts[i, j] = gradient * _where(tf.equal(seen, pooled))
-        gradient -= parts[i, j]
-    if all(axis.kernel == axis.stride for axis in geometry):  # Windows tile the input.
-        tiles = tf.concat(list(parts.values()), 3)
-        tiles = tf.reshape(tiles, [x.shape[0] * rows.outputs, columns.outputs, rows.kernel, -1])
-        total = tf.reshape(tf.transpose(tiles, [0, 2, 1, 3]), x.shape)
-    else:
-        total = sum(
-            windows.pad(
-                windows.spread(part, geometry),
-                [(i, rows.kernel - 1 - i), (j, columns.kernel - 1 - j)],
-            )
+        left = gradient * _is_positive(pooled - seen)
+        parts[i, j], gradient = gradient - left, left
+    # Places that lie a stride apart are summed at the pooled size, and then interleaved.
+    spare = [(axis.kernel - 1) // axis.stride for axis in geometry]
+    phases: list[tf.Tensor] = []
+    for phase in itertools.product(range(rows.stride), range(columns.stride)):
+        terms = [
+            windows.pad(part, [(n, most - n) for n, most in zip(shifts, spare, strict=True)])
             for (i, j), part in parts.items()
-        )
-    return windows.pad(total, [(-axis.before, -axis.after) for axis in geometry])
+            if (i % rows.stride, j % columns.stride) == phase
+            and (shifts := (i // rows.stride, j // columns.stride))
+        ]
+        phases.append(sum(terms[1:], terms[0]) if terms else 0 * phases[0])
+    batch, height, width, channels = phases[0].shape
+    tiles = tf.reshape(tf.concat(phases, 3), [batch * height, width, rows.stride, -1])
+    whole = [batch, height * rows.stride, width * columns.stride, channels]
+    total = tf.reshape(tf.transpose(tiles, [0, 2, 1, 3]), whole)
+    ends = (axis.size + axis.before - n for axis, n in zip(geometry, whole[1:], strict=False))
+    return windows.pad(total, [(-axis.before, next(ends)) for axis in geometry])
 
 
 def _average_pool_gradient(op: Operation, _: Tensor, gradient: Tensor) -> Tensor | None:
@@ -145,19 +159,22 @@ def _average_pool_gradient(op: Operation, _: Tensor, gradient: Tensor) -> Tensor
     return _depthwise(windows.for_input_gradient(shared, geometry), ones, [1, 1], [1, 1])
 
 
+def _response_norm(op: Operation, x: Tensor) -> tuple[Tensor, Tensor, np.ndarray]:
+    """n = bias + αΣx², n^−β, and the matrix that sums over each channel's window."""
+    radius, bias, alpha, beta = map(op.get_attr, ("depth_radius", "bias", "alpha", "beta"))
+    places = np.arange(x.shape[3])
+    band = (abs(places[:, None] - places) <= radius).astype(np.float32)
+    norm = bias + alpha * ((x * x) @ band)
+    root = tf.math.rsqrt(norm)  # POW takes ten times as long.
+    return norm, {0.5: root, 0.75: root * tf.sqrt(root)}.get(beta, norm**-beta), band
+
+
 def _response_normalisation_gradient(
     op: Operation, gradient: Tensor, x: Tensor, y: Tensor
 ) -> Tensor:
-    """With n = bias + αΣx² and y = x·n^−β: dx = g·n^−β − 2αβ·x·Σ(g·y/n)."""
-    radius, bias, alpha, beta = map(op.get_attr, ("depth_radius", "bias", "alpha", "beta"))
-
-    def window_sum(tensor: Tensor) -> Tensor:
-        lines = tf.pad(tf.reshape(tensor, [-1, x.shape[3]]), [(0, 0), (radius, radius)])
-        shifted = [lines[:, i : i + x.shape[3]] for i in range(2 * radius + 1)]
-        return tf.reshape(tf.add_n(shifted), x.shape)
-
-    norm = bias + alpha * window_sum(x * x)
-    return gradient * norm**-beta - 2 * alpha * beta * x * window_sum(gradient * y / norm)
+    """With y = x·n^−β: dx = g·n^−β − 2αβ·x·Σ(g·y/n)."""
+    (norm, power, band), factor = _response_norm(op, x), op.get_attr("alpha") * op.get_attr("beta")
+    return gradient * power - 2 * factor * x * ((gradient * y / norm) @ band)
 
 
 def _slice_gradient(op: Operation, *inputs: Tensor) -> Tensor | None:
@@ -244,6 +261,7 @@ def _erf(x: Tensor) -> Tensor:
 RULES: dict[str, Rule] = {
     **image_lowering.RULES,
     "AvgPoolGrad": _average_pool_gradient,
+    "Conv2D": convolutions.forward,
     "Conv2DBackpropFilter": _conv_filter_gradient,
     "Conv2DBackpropInput": _conv_input_gradient,
     "DepthwiseConv2dNativeBackpropFilter": _depthwise_filter_gradient,
@@ -252,6 +270,7 @@ RULES: dict[str, Rule] = {
     "SoftmaxCrossEntropyWithLogits": _cross_entropy,
     "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
     "L2Loss": _half_sum_of_squares,
+    "LRN": lambda op, x: x * _response_norm(op, x)[1],
     "LRNGrad": _response_normalisation_gradient,
     "MaxPoolGrad": _max_pool_gradient,
     "StridedSliceGrad": _slice_gradient,
@@ -261,7 +280,7 @@ RULES: dict[str, Rule] = {
     "Erf": lambda op, x: _erf(x),
     "Erfc": lambda op, x: 1 - _erf(x),
     "LeakyReluGrad": lambda op, g, x: tf.where(x > 0, g, g * op.get_attr("alpha")),
-    "ReluGrad": lambda op, g, x: g * _where(x > 0),
+    "ReluGrad": lambda op, g, x: g * _is_positive(x),
     "Relu6Grad": lambda op, g, x: g * _where((x > 0) & (x < 6)),
     "SeluGrad": lambda op, g, y: g * tf.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
     "SoftplusGrad": lambda op, g, x: g * tf.sigmoid(x),

@@ -17,10 +17,10 @@ from tff_fedavg.core.internals.tensorflow import loop_graphs
 from tff_fedavg.export.signatures import Signatures
 from tff_fedavg.export.verification import Differences
 from tflite_client.errors import FedAvgError
-from tflite_client.files import atomic_path, cache_folder
+from tflite_client.files import atomic_path
 
 FOLDER_VARIABLE = "TFF_FEDAVG_EXPORT_CACHE"
-_FORMAT_VERSION, _MOST_KEPT = 1, 4
+_FORMAT_VERSION, _MOST_KEPT = 1, 2
 
 
 class Checked(NamedTuple):
@@ -28,9 +28,10 @@ class Checked(NamedTuple):
     differences: Differences
 
 
-def _folder() -> Path | None:
+def folder_for(run_dir: Path | None) -> Path | None:
+    """They hold a run's weights, so they stay with it, unless the user names another place."""
     given = os.environ.get(FOLDER_VARIABLE)
-    return cache_folder() / "exports" if given is None else Path(given) if given else None
+    return run_dir and run_dir / "exports" if given is None else Path(given) if given else None
 
 
 def _graph_hash(inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> bytes:
@@ -52,10 +53,8 @@ def _graph_hash(inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> by
     return digest.digest()
 
 
-def name_of(signatures: Signatures) -> str | None:
-    """From what the model computes, its weights, and the exporter. None if nothing is kept."""
-    if _folder() is None:
-        return None
+def name_of(signatures: Signatures) -> str:
+    """From what the model computes, its weights, and the exporter."""
     traced = signatures.essence()
     digest = hashlib.sha256(_graph_hash(traced.inputs, traced.outputs))
     for tensor in [*signatures.state.weights, *traced.captured_inputs]:
@@ -69,8 +68,7 @@ def name_of(signatures: Signatures) -> str | None:
     return f"{digest.hexdigest()}.zip"
 
 
-def find(name: str) -> Checked | None:
-    path = (_folder() or Path()) / name
+def find(path: Path) -> Checked | None:
     with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as kept:
         found = Checked(kept.read("model"), Differences(*json.loads(kept.read("differences"))))
         path.touch()
@@ -78,14 +76,14 @@ def find(name: str) -> Checked | None:
     return None
 
 
-def keep(name: str, export: Checked) -> None:
+def keep(path: Path, export: Checked) -> None:
     """A folder that cannot be written only costs the next export its time."""
-    folder = _folder() or Path()
+    folder = path.parent
     with contextlib.suppress(OSError, FedAvgError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        with atomic_path(folder / name) as partial, zipfile.ZipFile(partial, "w") as kept:
+        with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as kept:
             kept.writestr("model", export.content)
             kept.writestr("differences", json.dumps(export.differences))
         ours = folder.glob("[0-9a-f]" * 64 + ".zip")
-        for path in sorted(ours, key=lambda path: path.stat().st_mtime)[:-_MOST_KEPT]:
-            path.unlink()
+        for old in sorted(ours, key=lambda one: one.stat().st_mtime)[:-_MOST_KEPT]:
+            old.unlink()

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.algorithm.client_steps import ClientState, ClientSteps
+from tff_fedavg.algorithm.client_update import ClientState, ClientUpdate
 from tff_fedavg.core import graphs, ports, recurrence
 from tff_fedavg.core.noise import Noise
 from tff_fedavg.export import lowering
+from tff_fedavg.kernels.rules import pool_first
 from tff_fedavg.tasks import gradients
 from tff_fedavg.tasks.classification import Classification
 from tff_fedavg.tasks.gradients import Batch
@@ -22,15 +23,35 @@ Tensor: TypeAlias = tf.Tensor
 Outputs = dict[str, Tensor]
 
 
+def version_for(steps: ClientUpdate) -> int:
+    """The lowest format of a bundle that can hold them."""
+    model = steps.model
+    spec, table = model.spec, model.spec.preprocessing or {}
+    has_pixels = len(spec.label_shape) > 1 and spec.targets == "classes"
+    is_new = spec.is_weighted or spec.is_padded or spec.survival_times or has_pixels
+    if is_new or model.front or table.get("format_version", 1) > 3:
+        return 4
+    if steps.exchange.needs_examples or model.has_masked_outputs:
+        return 3
+    state = steps.begin([tf.zeros(shape) for shape in model.layout.shapes])
+    has_slots = tf.nest.flatten([state.optimizer, state.algorithm])
+    counts_classes = type(model.task).weights is Classification.weights
+    return 2 if has_slots or steps.exchange.sizes or model.spec.inputs or not counts_classes else 1
+
+
 class Signatures:
     """Each runs one of `steps`, on a state that the model's variables hold."""
 
-    def __init__(self, model: TaskModel, batch_size: int, steps: ClientSteps | None = None) -> None:
+    def __init__(self, model: TaskModel, batch_size: int, steps: ClientUpdate) -> None:
+        self.version, self._front = version_for(steps), model.front
+        if self._front:
+            steps = dataclasses.replace(steps, model=(model := self._front.rest))
+        model = model.with_rules({"MaxPool": pool_first})
+        steps = dataclasses.replace(steps, model=model)
         self._model, self._batch_size = model, batch_size
         self.unrolls = False
         """Whether recurrent layers are written out step by step."""
         # A device adds FedProx's term itself, and cuts a large batch into chunks itself.
-        steps = steps or ClientSteps(model, batch_size)
         self._steps = dataclasses.replace(steps, proximal_mu=0.0, chunk_size=None)
         # Only the variables are saved. With the Keras model attached, the file would double.
         self.state = tf.Module()
@@ -41,11 +62,6 @@ class Signatures:
         self._form = self._steps.begin(self._read_weights())
         slots = tf.nest.flatten(self._form)[len(self._weights) :]
         self.state.slots = self._slots = [tf.Variable(tf.zeros_like(slot)) for slot in slots]
-        counts_as_released = type(model.task).weights is Classification.weights
-        is_released = counts_as_released and not (
-            slots or steps.exchange.sizes or model.spec.inputs
-        )
-        self.version = 1 if is_released else 2
 
     def essence(self) -> tf.types.experimental.ConcreteFunction:
         """One graph with all that the signatures are made of. It is much quicker to trace."""
@@ -57,9 +73,11 @@ class Signatures:
             sums = metric_sums(model, state.weights, batch)
             logits = model(state.weights, batch.x, training=False, mask=batch.mask).logits
             stepped = steps.train(state, [], batch, Noise(*tf.unstack(noise)), rate)
-            ended = steps.finish(stepped[0], rate) if sizes else []
+            ended = steps.finish(stepped[0], rate, rate + 1) if sizes else []
             names = tf.constant([name for part in sums for name in sorted(part)])
-            return tf.nest.flatten([names, sums, logits, stepped, ended])
+            front = self._front
+            encoded = front(tf.zeros([1, *front.whole.spec.row_shape]), True) if front else []
+            return tf.nest.flatten([names, sums, logits, stepped, ended, encoded])
 
         specs = [
             tf.TensorSpec([model.layout.size]),
@@ -91,9 +109,11 @@ class Signatures:
         if self.version > 1:
             sizes = self._steps.exchange.sizes or ExchangeSizes(1, 1, 1)
             received = [tf.TensorSpec([getattr(sizes, n)], name=n) for n in ("broadcast", "kept")]
-            inputs |= {"begin": received, "count": [y, mask]}
+            inputs |= {"begin": received, "count": [y, mask, *[x] * (self.version > 2)]}
         if self._steps.exchange.sizes:
-            inputs["finish"] = [rate]
+            inputs["finish"] = [rate, *[tf.TensorSpec([1], name="examples")] * (self.version > 2)]
+        if self._front:
+            inputs["encode"] = self._front.whole.example_specs(1)[:1]
         traced = {}
         for name, specs in inputs.items():
             progress(f"tracing `{name}`")
@@ -151,15 +171,20 @@ class Signatures:
         self._end_step(sorted({*self._model.trainable, *self._model.statistics}), state)
         return {"loss": tf.reshape(loss, [1])}
 
-    def finish(self, learning_rate: Tensor) -> Outputs:
+    def finish(self, learning_rate: Tensor, examples: Tensor | None = None) -> Outputs:
         upload, kept = self._with_builtins(
-            lambda state, rate: self._steps.finish(state, rate[0]), learning_rate
+            lambda state, rate, count: self._steps.finish(state, rate[0], count[0]),
+            learning_rate,
+            tf.ones([1]) if examples is None else examples,
         )
         return {"upload": upload, "kept": kept}
 
-    def count(self, y: Tensor, mask: Tensor) -> Outputs:
-        total = gradients.totals(Batch(None, y, mask), self._model.task).labels
-        return {"count": tf.reshape(total, [1])}
+    def count(self, y: Tensor, mask: Tensor, x: Tensor | None = None) -> Outputs:
+        def total(state: ClientState, y: Tensor, mask: Tensor, x: Tensor = None) -> Tensor:
+            return gradients.totals(self._model, state.weights, Batch(x, y, mask)).labels
+
+        given = [y, mask] if x is None else [y, mask, x]
+        return {"count": tf.reshape(self._with_builtins(total, *given), [1])}
 
     def gradient(
         self, x: Tensor, y: Tensor, mask: Tensor, totals: Tensor, first_row: Tensor
@@ -203,6 +228,11 @@ class Signatures:
             return ports.join(forward.logits)
 
         return {"logits": self._with_builtins(logits, x)}
+
+    def encode(self, x: Tensor) -> Outputs:
+        front = self._front
+        assert front
+        return {"features": self._with_builtins(lambda _, x: front(x, is_static=True), x)}
 
     def get_weights(self, unused: Tensor) -> Outputs:
         return {"weights": self._model.layout.join(self._weights)}

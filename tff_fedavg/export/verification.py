@@ -13,9 +13,11 @@ from tff_fedavg.core import graphs, ports
 from tff_fedavg.core.noise import Noise
 from tff_fedavg.core.pure_model import keras_reason
 from tff_fedavg.tasks.classification import Classification
+from tff_fedavg.tasks.compiled import Compiled
 from tff_fedavg.tasks.gradients import Batch
 from tff_fedavg.tasks.multilabel import Multilabel
 from tff_fedavg.tasks.regression import Regression
+from tff_fedavg.tasks.survival import Survival
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client import randomness
 from tflite_client.bundle import Bundle
@@ -43,6 +45,12 @@ def _random_examples(model: TaskModel, count: int, seed: int) -> Data:
         y = random.random((count, *spec.label_shape), np.float32)
         if spec.targets == "multilabel":
             return x, y.round()
+        if spec.survival_times:
+            return x, np.column_stack(
+                [y[:, 0] * np.float32(spec.survival_times[-1]), y[:, 1].round()]
+            )
+        if isinstance(model.task, Compiled):
+            return x, model.task.made_up(y)
         if isinstance(model.task, Regression) and spec.target_mean and spec.target_scale:
             y = (y * spec.target_scale + spec.target_mean).astype(np.float32)
         return x, y
@@ -53,7 +61,7 @@ def _random_examples(model: TaskModel, count: int, seed: int) -> Data:
 
 def _check_inference(model: TaskModel, trainer: Trainer, x: np.ndarray) -> float:
     expected, logits = model.predict(x), trainer.infer(x)
-    if not isinstance(model.task, Classification | Multilabel):
+    if not isinstance(model.task, Classification | Multilabel | Survival):
         expected = model.head(tf.nest.map_structure(tf.constant, expected))
     elif isinstance(expected, dict):
         expected = {field.name: expected[field.name] for field in model.spec.outputs or ()}
@@ -74,7 +82,18 @@ def _check_inference(model: TaskModel, trainer: Trainer, x: np.ndarray) -> float
     return float(difference)
 
 
-def _check_training(update: ClientUpdate, trainer: Trainer, weights: np.ndarray) -> float:
+def _missed_by(
+    bundle: Bundle, start: np.ndarray | None, data: Data, mu: float, expected: np.ndarray
+) -> np.ndarray:
+    """On a new interpreter, since one keeps the memory of every signature that it has run."""
+    trainer = Trainer(bundle)
+    trainer.client_update(start, data, 1, bundle.batch_size, _RATE, proximal_mu=mu)
+    errors = trainer.get_weights()
+    errors -= expected
+    return np.abs(errors, out=errors)
+
+
+def _check_training(update: ClientUpdate, bundle: Bundle, weights: np.ndarray) -> float:
     """The reference has no padding and no rewriting: it runs TensorFlow's own gradients."""
     model, key = update.model, randomness.noise_key(0, 1, "")
     update = dataclasses.replace(update, batch_size=None, proximal_mu=0.0, chunk_size=None)
@@ -86,7 +105,7 @@ def _check_training(update: ClientUpdate, trainer: Trainer, weights: np.ndarray)
         state, _ = update.train(state, [], Batch(x, y), Noise(key, 0), tf.constant(_RATE))
         return [model.layout.join(state.weights)]
 
-    size = trainer.bundle.batch_size
+    size = bundle.batch_size
     count = size - 1 if size > 2 else size  # A short batch, to try the mask.
     batches = [_random_examples(model, count, seed) for seed in range(_ATTEMPTS)]
     reference = graphs.trace(
@@ -102,11 +121,8 @@ def _check_training(update: ClientUpdate, trainer: Trainer, weights: np.ndarray)
     for x, y in batches:
         expected = expected_from(weights, x, y)
         # A vanishing proximal term sends the step through `gradient` and `apply_gradient`.
-        results = []
-        for mu in (0.0, 1e-30):
-            trainer.client_update(weights, (x, y), 1, size, _RATE, proximal_mu=mu)
-            results.append(trainer.get_weights())
-        errors = np.abs(np.array(results) - expected).max(0)
+        errors = _missed_by(bundle, None, (x, y), 1e-30, expected)
+        np.maximum(errors, _missed_by(bundle, weights, (x, y), 0.0, expected), out=errors)
         wrong = _wrong_tensors(model, errors, np.abs(expected - weights), np.abs(expected))
         if not wrong:
             return float(errors.max())
@@ -149,12 +165,13 @@ def verify(model: TaskModel, bundle: Bundle, update: ClientUpdate | None = None)
     trainer, weights = Trainer(bundle), model.get_weights()
     if not np.isfinite(weights).all():
         raise FedAvgError("The model's weights hold NaN or infinity.")
-    if trainer.get_weights().tobytes() != weights.tobytes():
+    if not np.array_equal(trainer.get_weights().view("u4"), weights.view("u4")):
         raise FedAvgError("The exported model does not hold the Keras model's weights.")
     x, _ = _random_examples(model, bundle.batch_size, 0)
     try:
         inference = _check_inference(model, trainer, x)
-        return Differences(inference, _check_training(update, trainer, weights))
+        del trainer
+        return Differences(inference, _check_training(update, bundle, weights))
     except tf.errors.OpError as error:
         raise FedAvgError(
             "TensorFlow cannot train this model on a CPU, so its export cannot be checked: "

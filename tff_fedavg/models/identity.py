@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.core import graphs, keras_versions
+from tff_fedavg.core.layout import WeightLayout
 from tff_fedavg.core.pure_model import PureModel
-from tff_fedavg.models.loading import ModelSource, is_saved_model
-from tff_fedavg.models.paper import MODELS
+from tff_fedavg.models.loading import ModelSource, is_built_in, is_saved_model
 
 # These differ between two builds of the same model, or hold the layers that are listed anyway.
 _UNSTABLE_KEYS = {"name", "module", "function", "layer", "layers", "input_layers", "output_layers"}
@@ -54,35 +54,56 @@ def _settings(layer: Any, is_keras_3: bool) -> Any:
     )
 
 
-def describe(source: ModelSource, model: PureModel, with_start: bool = False) -> dict[str, Any]:
-    version = keras_versions.version_of(model.keras_model)
-    layers = [(type(layer).__name__, _settings(layer, version == 3)) for layer in model.layers]
-    digest = hashlib.sha256(
-        json.dumps([layers, model.layout.shapes, model.trainable], sort_keys=True).encode()
-    )
-    if is_saved_model(source):  # Its weights are the run's starting point.
-        digest.update(model.get_weights().tobytes())
-    digest.update(getattr(getattr(model, "task", None), "fingerprint", "").encode())
+def fingerprints(model: PureModel, trainable: list[int], start: bytes = b"") -> list[str]:
+    """Its own; then that of release 0.2.0, on a Keras that repeats the input's shape."""
+    is_keras_3 = keras_versions.is_keras_3(model.keras_model)
+    layers = [(type(layer).__name__, _settings(layer, is_keras_3)) for layer in model.layers]
+    shapes, places = WeightLayout(model.keras_model.weights).shapes, model.places
+    plain = [
+        (kind, settings and {k: v for k, v in settings.items() if k != "build_input_shape"})
+        if is_keras_3
+        else (kind, settings)
+        for kind, settings in layers
+    ]
+    rest = [shapes, [places[i] for i in trainable]]
+    task = getattr(getattr(model, "task", None), "fingerprint", "").encode()
+    forms = (json.dumps([one, *rest], sort_keys=True).encode() for one in (plain, layers))
+    return [hashlib.sha256(form + start + task).hexdigest() for form in forms]
+
+
+def describe(
+    source: ModelSource, model: PureModel, with_start: bool = False, is_loaded: bool = False
+) -> dict[str, Any]:
+    every, start = WeightLayout(model.keras_model.weights), b""
+    is_loaded |= is_saved_model(source)
+    if with_start or is_loaded:
+        start = every.flatten(model.keras_model.get_weights()).tobytes()
     name = None
     if isinstance(source, str | os.PathLike):
-        name = os.fspath(source) if source in MODELS else str(Path(source).absolute())
-    record = {
+        name = os.fspath(source) if is_built_in(source) else str(Path(source).absolute())
+    # Weights from a file are the run's starting point.
+    own, other = fingerprints(model, model.trainable, start * is_loaded)
+    record: dict[str, Any] = {
         "source": name,
-        "parameters": model.layout.size,
-        "fingerprint": digest.hexdigest(),
-        "keras": version,
+        "parameters": every.size,
+        "frozen_apart": every.size - model.layout.size,
+        "fingerprint": own,
+        "other_fingerprint": other,
+        "keras": keras_versions.version_of(model.keras_model),
     }
+    if verdicts := getattr(model, "verdicts", None):
+        record["gives_probabilities"] = [verdicts.get(i) for i in range(max(verdicts) + 1)]
     if with_start:
-        record["start"] = hashlib.sha256(model.get_weights().tobytes()).hexdigest()
+        record["start"] = hashlib.sha256(start).hexdigest()
     return record
 
 
 def compute_alike(first: PureModel, second: PureModel) -> bool:
     """For models of different Keras versions, whose fingerprints cannot be compared."""
+    first, second = first.holding_frozen(), second.holding_frozen()
     if (first.layout.shapes, first.trainable) != (second.layout.shapes, second.trainable):
         return False
-    x = np.random.default_rng(0).random((8, *first.spec.input_shape), np.float32)
-    flat = first.get_weights()
+    x, flat = first.random_inputs(8), first.get_weights()
 
     def results(model: PureModel) -> list[tf.Tensor]:
         weights = model.layout.split(tf.constant(flat))

@@ -22,13 +22,15 @@ from tff_fedavg.config import parts
 from tff_fedavg.core import keras_versions
 from tff_fedavg.core.internals import lambdas
 from tff_fedavg.core.internals.keras_2 import files as keras_2_files
-from tff_fedavg.core.keras_versions import DEFAULT_IS_KERAS_3, KERAS_3_REMEDY
+from tff_fedavg.core.keras_versions import DEFAULT_IS_KERAS_3
 from tff_fedavg.core.pure_model import PureModel
-from tff_fedavg.models import image_layers, user_code
+from tff_fedavg.models import adapters, frozen, image_layers, padding, tabular, user_code
 from tff_fedavg.models.embedded_columns import built_for
 from tff_fedavg.models.paper import MODELS
 from tff_fedavg.tasks import target_units
-from tff_fedavg.tasks.compiled import Compiled, WrongWidthError
+from tff_fedavg.tasks.compiled import Compiled
+from tff_fedavg.tasks.compiled_outputs import WrongWidthError
+from tff_fedavg.tasks.logits import Judge
 from tff_fedavg.tasks.regression import Regression
 from tff_fedavg.tasks.task import Task
 from tff_fedavg.tasks.task_model import TaskModel
@@ -68,15 +70,25 @@ def _load_keras_2() -> ModuleType:
         return keras_versions.keras_2()
 
 
-def chosen(source: ModelSource, spec: DataSpec) -> ModelSource:
+def papers_default(source: ModelSource, spec: DataSpec) -> ModelSource:
     """For text the default is linear, over the words' embeddings (Joulin et al., 2017)."""
     columns = (spec.preprocessing or {}).get("columns", ())
     has_text = any(column["kind"] == "text" for column in columns)
-    return "linear" if source is parts.USUAL_MODEL and has_text else source
+    if source is not parts.USUAL_MODEL:
+        return source
+    if len(spec.label_shape) == 2 and spec.targets == "classes":
+        return "fcn"
+    return "linear" if has_text or spec.encoder else "2nn"
+
+
+def is_built_in(source: ModelSource) -> bool:
+    return isinstance(source, str) and (source in MODELS or source in tabular.MODELS)
 
 
 def is_saved_model(source: ModelSource) -> bool:
-    return isinstance(source, str | os.PathLike) and source not in MODELS and Path(source).exists()
+    return (
+        isinstance(source, str | os.PathLike) and not is_built_in(source) and Path(source).exists()
+    )
 
 
 def _function_in_file(source: ModelSource) -> tuple[Path, str] | None:
@@ -84,21 +96,42 @@ def _function_in_file(source: ModelSource) -> tuple[Path, str] | None:
 
 
 def build_task_model(
-    source: ModelSource, spec: DataSpec, task: Task | None = None, *, keras_2: bool = False
+    source: ModelSource,
+    spec: DataSpec,
+    task: Task | None = None,
+    *,
+    keras_2: bool = False,
+    judge: Judge | None = None,
+    initial_weights: str | os.PathLike[str] | None = None,
 ) -> TaskModel:
     """`keras_2` is for a run that began on it. It applies to the paper's models and to files."""
-    source = chosen(source, spec)
+    source = papers_default(source, spec)
     try:
-        model = _task_model(source, spec, task, keras_2)
+        model = _task_model(source, spec, task, keras_2, judge)
     except WrongWidthError:
         if spec.num_classes == 1 or spec.targets == "classes" or is_built(source):
             raise
-        model = _task_model(source, dataclasses.replace(spec, num_classes=1), task, keras_2)
+        model = _task_model(source, dataclasses.replace(spec, num_classes=1), task, keras_2, judge)
+    if initial_weights:
+        _load_weights(model, Path(initial_weights).expanduser())
+    adapters.revive(model)
     # The caller's own object must end up predicting in the targets' units, so it gains no layer.
     may_scale = isinstance(task, Regression) and not hasattr(source, "get_weights")
-    if may_scale and spec.target_mean and target_units.ends_in_new_linear_layers(model):
-        return TaskModel(target_units.appended_to(model), spec, task)
+    if (
+        may_scale
+        and spec.target_mean
+        and (is_built_in(source) or target_units.ends_in_new_linear_layers(model))
+    ):
+        scaled = TaskModel(target_units.appended_to(model), spec, task)
+        scaled.own_steps = model.own_steps
+        return scaled
     return model
+
+
+def _load_weights(model: PureModel, path: Path) -> None:
+    with reading(path, "weights that fit this model"):
+        model.keras_model.load_weights(os.fspath(path.resolve(strict=True)))
+    model.hold(model.variables)  # The frozen ones have changed too.
 
 
 def is_built(source: ModelSource) -> bool:
@@ -106,14 +139,20 @@ def is_built(source: ModelSource) -> bool:
     return hasattr(source, "get_weights") or is_saved_model(source)
 
 
-def _task_model(source: ModelSource, spec: DataSpec, task: Task | None, keras_2: bool) -> TaskModel:
+def _task_model(
+    source: ModelSource, spec: DataSpec, task: Task | None, keras_2: bool, judge: Judge | None
+) -> TaskModel:
     if place := _function_in_file(source):
-        return _from_file(*place, spec, keras_2, lambda model: TaskModel(model, spec, task))
+        return _from_file(*place, spec, keras_2, lambda model: _with_task(model, spec, task, judge))
     if keras_2 and DEFAULT_IS_KERAS_3 and isinstance(source, str) and source in MODELS:
         model = built_for(spec, functools.partial(MODELS[source], keras=_load_keras_2()))
     else:
         model = build_model(source, spec, isinstance(task, Compiled))
-    return TaskModel(model, spec, task)
+    return _with_task(model, spec, task, judge)
+
+
+def _with_task(model: Any, spec: DataSpec, task: Task | None, judge: Judge | None) -> TaskModel:
+    return TaskModel(padding.masked(model, spec) if spec.is_padded else model, spec, task, judge)
 
 
 def build_model(source: ModelSource, spec: DataSpec, compiled: bool = False) -> tf.keras.Model:
@@ -121,7 +160,9 @@ def build_model(source: ModelSource, spec: DataSpec, compiled: bool = False) -> 
         is_model = hasattr(source, "get_weights") or not callable(source)
         return source if is_model else built_for(spec, source)
     name = os.fspath(source)
-    if name in MODELS and spec.inputs and not spec.has_embedded_columns:
+    if name in tabular.MODELS:
+        return tabular.MODELS[name](spec)
+    if name in MODELS and spec.inputs and not spec.is_embedded:
         raise FedAvgError(
             f"--model={name} takes one input, and the data has several. Give FILE.py:FUNCTION."
         )
@@ -134,7 +175,7 @@ def build_model(source: ModelSource, spec: DataSpec, compiled: bool = False) -> 
     if is_saved_model(name):
         return load_saved_model(name, compiled=compiled)
     raise FedAvgError(
-        f"--model={name} is not one of {', '.join(MODELS)}, a saved Keras model, "
+        f"--model={name} is not one of {', '.join(MODELS | tabular.MODELS)}, a saved Keras model, "
         "or FILE.py:FUNCTION."
     )
 
@@ -158,11 +199,7 @@ def _from_file(
             return build(on_keras_2=False)
     except FedAvgError as error:
         first = error
-    if isinstance(first, WrongWidthError):
-        raise first
-    if not DEFAULT_IS_KERAS_3:
-        if isinstance(first.__cause__, ImportError | AttributeError) and "keras" in str(first):
-            raise FedAvgError(f"{first} Is it written for Keras 3? {KERAS_3_REMEDY}") from first
+    if isinstance(first, WrongWidthError) or not DEFAULT_IS_KERAS_3:
         raise first
     try:
         model = build(on_keras_2=True)
@@ -184,16 +221,21 @@ def load_saved_model(
         version = _keras_version(Path(path))
         is_old = version.startswith(("1.", "2."))
         keras = keras_versions.keras_2() if is_old else keras_versions.keras_3()
-        if keras is None:
-            raise FedAvgError(f"{path} was saved by Keras {version}. {KERAS_3_REMEDY}")
         image_layers.layers_for(keras)
         load = keras_2_files.load_model if is_old else keras.models.load_model
         with lambdas.only_this_pythons(keras):
-            return load(os.fspath(path), compile=compiled, safe_mode=not trusted)
+            model = load(os.fspath(path), compile=compiled, safe_mode=not trusted)
+        frozen.restore_from(Path(path), model)
+        return model
 
 
 def was_saved_compiled(path: Path) -> bool:
     """Without loading the loss, which may be code that is not at hand."""
+    with reading(path, "a Keras model"):
+        return _has_saved_loss(path)
+
+
+def _has_saved_loss(path: Path) -> bool:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return bool(

@@ -144,6 +144,18 @@ def char_lstm(
     )
 
 
+def fcn(input_shape: Shape, num_classes: int, *, keras: ModuleType = tf.keras) -> tf.keras.Model:
+    """A class for each pixel, from the 9×9 around it."""
+    layers = keras.layers
+    wider = [layers.Conv2D(16, 3, 1, "same", dilation_rate=d, activation="relu") for d in (1, 1, 2)]
+    pixels = keras.Input(input_shape)
+    features = planes = layers.Reshape((*input_shape[:2], -1))(pixels)
+    for layer in wider:
+        features = layer(features)
+    own = layers.Conv2D(16, 1, activation="relu")(planes)
+    return keras.Model(pixels, layers.Conv2D(num_classes, 1)(layers.Add()([features, own])))
+
+
 MODELS: dict[str, Callable[..., tf.keras.Model]] = {
     "2nn": two_nn,
     "cnn": cnn,
@@ -151,4 +163,5 @@ MODELS: dict[str, Callable[..., tf.keras.Model]] = {
     "cifar_cnn": cifar_cnn,
     "char_lstm": char_lstm,
     "linear": linear,
+    "fcn": fcn,
 }

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.algorithm.client_steps import ClientState
-from tff_fedavg.algorithm.client_update import ClientUpdate, Tensors
+from tff_fedavg.algorithm.client_update import ClientState, ClientUpdate, Tensors
 from tff_fedavg.core import graphs
 from tff_fedavg.core.internals.vectorising import map_over_clients
 from tff_fedavg.core.noise import Noise
@@ -33,16 +32,23 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def make_plan(orders: Sequence[np.ndarray], keys: Sequence[int], clients: int, width: int) -> Plan:
+def make_plan(
+    orders: Sequence[np.ndarray],
+    keys: Sequence[int],
+    clients: int,
+    width: int,
+    steps: int | None = None,
+) -> Plan:
     """`orders` hold each client's rows, epoch by epoch. `width` is the size of a batch."""
     counts = [len(order) * math.ceil(order.shape[1] / width) for order in orders]
+    counts = [min(count, steps or count) for count in counts]
     rows = np.zeros((power_of_two(max(counts)), clients, width), np.int64)
     mask = np.zeros(rows.shape, np.float32)
     for client, (order, count) in enumerate(zip(orders, counts, strict=True)):
         if count:
             padding = [(0, 0), (0, -order.shape[1] % width)]
-            rows[:count, client] = np.pad(order, padding, "edge").reshape(count, width)
-            mask[:count, client] = np.pad(np.ones(order.shape), padding).reshape(count, width)
+            rows[:count, client] = np.pad(order, padding, "edge").reshape(-1, width)[:count]
+            mask[:count, client] = np.pad(np.ones(order.shape), padding).reshape(-1, width)[:count]
     padded_keys = np.pad(np.array(keys, np.int32), (0, clients - len(keys)))
     return Plan(rows, mask, padded_keys, np.array(max(counts), np.int32))
 
@@ -102,7 +108,8 @@ def bytes_per_client(update: ClientUpdate, width: int) -> int:
 
     def step(x: tf.Tensor, y: tf.Tensor, *weights: tf.Tensor) -> Tensors:
         batch = Batch(x, y, tf.ones(width))
-        return update.step(list(weights), list(weights), batch, Noise(0, 0), tf.constant(1.0))[0]
+        state, rate = update.begin(list(weights)), tf.constant(1.0)
+        return update.train(state, list(weights), batch, Noise(0, 0), rate)[0].weights
 
     specs = [*update.model.example_specs(width), *map(tf.TensorSpec, update.model.layout.shapes)]
     operations = graphs.needed_operations(graphs.trace(step, specs).outputs)

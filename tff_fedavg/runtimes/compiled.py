@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tff_fedavg.core.graphs import GraphFunction
+from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.runtimes.interface import Arrays, RoundSums, split_result
 from tff_fedavg.runtimes.sessions import GraphRunner
 
@@ -22,7 +23,7 @@ class CompiledRound:
     report: GraphFunction
     update: GraphFunction
     client_update: GraphFunction | None = None
-    """Runs before `work` where clients keep state or train on older weights."""
+    """Runs before `work` where clients keep state, train on older weights, or are large."""
     start_secret: GraphFunction | None = None
     """Gives the end of the server's state where that is noise, which no checkpoint may hold."""
 
@@ -57,13 +58,13 @@ class Pieces:
         for name in (*names, *self._client_pieces) if "work" in names else names:
             self._runner(name)
 
-    def _with_secret(self, state: Arrays) -> Arrays:
+    def _with_secret(self, state: ServerState) -> Arrays:
         """A round that is not the next, as after a rollback, must not meet the same noise."""
-        if self._has_secret and self._secret_after != state[0]:
-            self._secret, self._secret_after = self._runner("start_secret")(), int(state[0])
+        if self._has_secret and self._secret_after != state.rounds_done:
+            self._secret, self._secret_after = self._runner("start_secret")(), state.rounds_done
         return [*state, *self._secret]
 
-    def prepare(self, state: Arrays) -> Arrays:
+    def prepare(self, state: ServerState) -> Arrays:
         return self._runner("prepare")(*self._with_secret(state))
 
     def work(self, client_data: Arrays, message: Arrays) -> Arrays:
@@ -76,6 +77,8 @@ class Pieces:
         self, client_data: Arrays, message: Arrays, kept: np.ndarray | None
     ) -> tuple[Arrays, np.ndarray | None]:
         """`work`, and the client's new kept state. An update that is left out changes none."""
+        if kept is None and "client_update" in self._client_pieces:
+            client_data = [*self.client_update(client_data, message), client_data[-1]]
         if kept is None:
             return self.work(client_data, message), None
         *report, new = self.client_update(client_data, message, message[2], kept)
@@ -92,8 +95,8 @@ class Pieces:
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         return self._runner("merge")(*first, *second)
 
-    def finish(self, state: Arrays, total: Arrays) -> tuple[Arrays, RoundSums]:
+    def finish(self, state: ServerState, total: Arrays) -> tuple[ServerState, RoundSums]:
         inputs = *self._with_secret(state), *self._runner("report")(*total)
         new, sums = split_result(self._runner("update")(*inputs))
-        self._secret, self._secret_after = new[len(state) :], int(new[0])
-        return new[: len(state)], sums
+        self._secret, self._secret_after = list(new[len(state) :]), new.rounds_done
+        return ServerState(new[: len(state)]), sums

@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from tff_fedavg.algorithm.federated_round import RATE, FederatedRound
 from tff_fedavg.core.graphs import GraphFunction, all_nodes
-from tff_fedavg.runtimes import secret_noise
+from tff_fedavg.core.server_state import ServerState
+from tff_fedavg.imports.tff import tff
+from tff_fedavg.privacy import secret_noise
 from tff_fedavg.runtimes.compiled import CompiledRound
-from tff_fedavg.runtimes.interface import Arrays
 from tff_fedavg.runtimes.sessions import GraphRunner
-from tff_fedavg.tff_import import tff
 from tflite_client.errors import FedAvgError
 
 
@@ -49,7 +49,9 @@ def compile_round(federated_round: FederatedRound) -> CompiledRound:
         federated_round.next, _no_grappler()
     )
     if form.securely_aggregates_tensors:
-        raise FedAvgError("Aggregators that use federated_secure_sum need --runtime=tff.")
+        raise FedAvgError(
+            "An aggregator cannot use federated_secure_sum. See --secure_aggregation."
+        )
     names = [field.name for field in dataclasses.fields(CompiledRound) if field.default is not None]
     pieces = {name: _to_graph(getattr(form, name)) for name in names}
     for name in ("report", "update"):  # These run in the server's own process.
@@ -76,13 +78,9 @@ def _starter(federated_round: FederatedRound) -> GraphFunction:
     return secret_noise.in_place_of_philox(_to_graph(initialize))
 
 
-def initial_state(federated_round: FederatedRound, weights: np.ndarray) -> Arrays:
+def initial_state(federated_round: FederatedRound, weights: np.ndarray) -> ServerState:
     """An aggregator's secret state is no part of it: `Pieces` holds that."""
     starter = None if federated_round.is_secret else _starter(federated_round)
-    return [
-        np.array(0, np.int32),
-        weights,
-        *federated_round.initial_slots,
-        *(GraphRunner(starter)() if starter and starter.outputs else []),
-        *federated_round.initial_broadcast,
-    ]
+    aggregator = GraphRunner(starter)() if starter and starter.outputs else []
+    slots, broadcast = federated_round.initial_slots, federated_round.initial_broadcast
+    return ServerState((np.array(0, np.int32), weights, *slots, *aggregator, *broadcast))

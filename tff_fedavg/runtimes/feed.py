@@ -8,6 +8,7 @@ import numpy as np
 from tff_fedavg.data.population import Population
 from tflite_client import randomness
 from tflite_client.examples import as_features
+from tflite_client.windows import Windows
 
 
 @dataclasses.dataclass
@@ -19,19 +20,29 @@ class ClientFeed:
     """Clients that send garbage. Their noise key is negative."""
     keeps_bytes: bool = dataclasses.field(default=False, kw_only=True)
     """For a `ClientUpdate` that `takes_bytes`."""
+    keeps_rows: bool = dataclasses.field(default=False, kw_only=True)
+    """For one that `takes_rows`."""
+    steps: tuple[int, int | None] | None = dataclasses.field(default=None, kw_only=True)
+    """In place of the epochs: --local_steps, and B."""
 
     def schedule(self, round_number: int, client: int) -> tuple[np.ndarray, np.ndarray]:
         """The client's examples in the order of each epoch, and its noise key."""
         name, size = self.population.client_ids[client], self.population.sizes[client]
+        epochs = randomness.epochs_for(*self.steps, size) if self.steps else self.epochs
         order = [
             randomness.batch_order(self.seed, round_number, name, epoch, size)
-            for epoch in range(self.epochs)
+            for epoch in range(epochs)
         ]
         key = randomness.noise_key(self.seed, round_number, name)
         return np.stack(order), np.array(~key if client in self.faulty else key, np.int32)
 
     def inputs(self, round_number: int, client: int) -> list[np.ndarray]:
         x, y = self.population.examples(client)
+        if self.keeps_rows and isinstance(x, Windows):
+            (order, key), (rows, starts) = self.schedule(round_number, client), x.trimmed()
+            labels = np.zeros((len(rows), *y.shape[1:]), y.dtype)
+            labels[starts] = y
+            return [rows, labels, starts.astype(np.int32)[order], key]
         return [x if self.keeps_bytes else as_features(x), y, *self.schedule(round_number, client)]
 
 

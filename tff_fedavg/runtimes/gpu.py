@@ -1,9 +1,7 @@
 """The `local` runtime on GPUs: groups of clients train together and are added up there."""
 
 import contextlib
-import ctypes
 import functools
-import importlib.metadata
 import logging
 import math
 import threading
@@ -15,6 +13,7 @@ import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.core.internals.tensorflow import gpu_memory
+from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.data.population import ArrayPopulation
 from tff_fedavg.runtimes import cohort_step
 from tff_fedavg.runtimes.compiled import CompiledRound, Pieces
@@ -43,25 +42,10 @@ def errors_as_messages() -> Iterator[None]:
         ) from error
 
 
-def _check_cudnn() -> None:
-    """cuDNN 8.7, which release 0.1.0 installed, would abort the process at a convolution."""
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        is_used = tf.sysconfig.get_build_info().get("cuda_version", "").startswith("11.")
-        if is_used and importlib.metadata.version("nvidia-cudnn-cu11").startswith("8.7."):
-            try:
-                ctypes.CDLL("libnvrtc.so")
-            except OSError:
-                raise FedAvgError(
-                    "cuDNN 8.7 needs a libnvrtc.so that this machine lacks. Run "
-                    "pip install 'nvidia-cudnn-cu11>=8.9.6,<9', or use --device=cpu."
-                ) from None
-
-
 def find_gpus() -> list[Device]:
     with errors_as_messages():
         if not tf.config.list_physical_devices("GPU"):
             return []
-        _check_cudnn()
         try:
             return [Device(name, memory) for name, memory in gpu_memory().items()]
         except RuntimeError as error:  # How TensorFlow reports a driver that is too old.
@@ -117,7 +101,8 @@ class GpuRuntime:
         orders, keys = zip(*(self._feed.schedule(number, client) for client in group), strict=True)
         rows = [pool.rows_of(member)[order] for member, order in zip(members, orders, strict=True)]
         sizes = [order.shape[1] for order in orders]
-        plan = cohort_step.make_plan(rows, keys, self.group_size, self._width(max(sizes)))
+        width, steps = self._width(max(sizes)), self._feed.steps and self._feed.steps[0]
+        plan = cohort_step.make_plan(rows, keys, self.group_size, width, steps)
         inputs = (*message[:2], *data, tf.nest.map_structure(tf.constant, plan))
         with self._tracing:  # A trace borrows the Keras model.
             program = self._train.get_concrete_function(*inputs)
@@ -144,8 +129,8 @@ class GpuRuntime:
         return [tensor.numpy() for tensor in total]
 
     def run_round(
-        self, state: Arrays, round_number: int, cohort: Sequence[int]
-    ) -> tuple[Arrays, RoundSums]:
+        self, state: ServerState, round_number: int, cohort: Sequence[int]
+    ) -> tuple[ServerState, RoundSums]:
         work = functools.partial(
             self._partial_sum,
             number=round_number,

@@ -5,11 +5,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tff_fedavg.core.server_state import ServerState
+
 Arrays = list[np.ndarray]
 """A TFF value, flattened in the order of its type."""
-
-WEIGHTS = 1
-"""The weights' place in the server's state. The count of rounds done comes before them."""
 
 
 class RoundSums(NamedTuple):
@@ -30,9 +29,11 @@ class RoundSums(NamedTuple):
         return self.loss / self.examples if self.examples else None
 
 
-def split_result(result: Arrays) -> tuple[Arrays, RoundSums]:
+def split_result(result: Arrays) -> tuple[ServerState, RoundSums]:
     count = len(RoundSums._fields)
-    return result[:-count], RoundSums(*(np.asarray(value).item() for value in result[-count:]))
+    return ServerState(result[:-count]), RoundSums(
+        *(np.asarray(value).item() for value in result[-count:])
+    )
 
 
 class Runtime(Protocol):
@@ -40,7 +41,7 @@ class Runtime(Protocol):
     """Says which devices do the work."""
 
     def run_round(
-        self, state: Arrays, round_number: int, cohort: Sequence[int]
-    ) -> tuple[Arrays, RoundSums]: ...
+        self, state: ServerState, round_number: int, cohort: Sequence[int]
+    ) -> tuple[ServerState, RoundSums]: ...
 
     def close(self) -> None: ...

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
+from tff_fedavg.core.server_state import ServerState
+from tff_fedavg.runtimes.client_state import KeptStates
 from tff_fedavg.runtimes.compiled import CompiledRound, Pieces
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.interface import Arrays, RoundSums
-from tff_fedavg.runtimes.kept import KeptStates
 from tff_fedavg.runtimes.threads import OrderedPool
 
 _GROUP_BYTES, _HELD_BYTES = 2**20, 2**26
@@ -30,8 +31,8 @@ class LocalRuntime:
         self._pool = OrderedPool(workers)
 
     def run_round(
-        self, state: Arrays, round_number: int, cohort: Sequence[int]
-    ) -> tuple[Arrays, RoundSums]:
+        self, state: ServerState, round_number: int, cohort: Sequence[int]
+    ) -> tuple[ServerState, RoundSums]:
         message = self._pieces.prepare(state)
 
         def work(client: int) -> Arrays:

@@ -1,6 +1,5 @@
 """Puts operations on oneDNN's kernels where TensorFlow would not."""
 
-import platform
 import re
 from typing import Any
 
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from tff_fedavg.core.internals.tensorflow import uses_onednn
 from tff_fedavg.kernels.large_dense import LARGE_GRADIENT
+from tflite_client.environment import IS_LINUX_ON_X86
 
 
 def _move_to_onednn(node: tf.compat.v1.NodeDef, operation: str) -> None:
@@ -39,7 +39,7 @@ def with_fast_pooling(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef
 
     Changes the graph in place. Loop bodies are in its library of functions.
     """
-    for function in graph_def.library.function if uses_onednn() else ():
+    for function in graph_def.library.function if IS_LINUX_ON_X86 and uses_onednn() else ():
         nodes = {node.name: node for node in function.node_def}
         for gradient in (node for node in function.node_def if node.op == "MaxPoolGrad"):
             pool = nodes.get(gradient.input[1].partition(":")[0])
@@ -76,8 +76,7 @@ def with_updates_in_place(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.Grap
 
     oneDNN takes over the kernel's memory only if nothing else holds it, and otherwise copies.
     """
-    is_available = uses_onednn() and platform.machine() == "x86_64"
-    for function in graph_def.library.function if is_available else ():
+    for function in graph_def.library.function if IS_LINUX_ON_X86 and uses_onednn() else ():
         for product in list(function.node_def):
             if not (found := re.fullmatch(rf"(.*{LARGE_GRADIENT}_(\d+)\w*)/kernel", product.name)):
                 continue

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.runtimes import ray_cluster
+from tff_fedavg.runtimes.client_state import KeptStates
 from tff_fedavg.runtimes.compiled import CompiledRound, Pieces
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.interface import Arrays, RoundSums
-from tff_fedavg.runtimes.kept import KeptStates
 from tff_fedavg.runtimes.ray_cluster import ray
 from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
@@ -155,8 +156,8 @@ class RayRuntime:
         self.description = f"{self._parts} Ray workers (CPU)"
 
     def run_round(
-        self, state: Arrays, round_number: int, cohort: Sequence[int]
-    ) -> tuple[Arrays, RoundSums]:
+        self, state: ServerState, round_number: int, cohort: Sequence[int]
+    ) -> tuple[ServerState, RoundSums]:
         """The parts do not depend on who computes them, so a lost worker changes no bit."""
         parts = [
             {c: self._kept.before(round_number, c) for c in cohort[index :: self._parts]}

@@ -10,6 +10,16 @@ from tff_fedavg.core.internals.tensorflow import REWRITER_OFF, session_callable
 from tff_fedavg.runtimes.onednn import with_fast_pooling, with_updates_in_place
 from tflite_client.errors import FedAvgError
 
+_LARGE_BYTES = 2**25
+
+
+def _aligned(value: np.ndarray) -> np.ndarray:
+    """TensorFlow uses an array without a copy only if it begins at a multiple of 64."""
+    spare = np.empty(value.nbytes + 64, np.uint8)
+    own = spare[-spare.ctypes.data % 64 :][: value.nbytes].view(value.dtype).reshape(value.shape)
+    own[...] = value
+    return own
+
 
 class GraphRunner:
     """Many threads may call it at once. It uses `threads` cores for each call.
@@ -25,8 +35,12 @@ class GraphRunner:
         graph_def = function.graph_def()
         if not on_gpu:
             with_updates_in_place(with_fast_pooling(graph_def))
+        # A session copies its graph's constants about ten times, so large ones are fed instead.
+        large = [n for n, v in function.constants.items() if v.nbytes > _LARGE_BYTES and not on_gpu]
+        self._fed = [_aligned(function.constants[name]) for name in large]
+        self._inputs, self._initializer = [*function.inputs, *large], function.initializer
         with graph.as_default():
-            constants = {name: tf.constant(value) for name, value in function.constants.items()}
+            constants = {n: tf.constant(v) for n, v in function.constants.items() if n not in large}
             tf.graph_util.import_graph_def(graph_def, constants, name="")
             # A session cannot fetch a tensor that it was fed, or the same tensor twice.
             outputs = [tf.identity(graph.get_tensor_by_name(name)) for name in function.outputs]
@@ -39,15 +53,14 @@ class GraphRunner:
         if not fuse:
             config.graph_options.rewrite_options.remapping = REWRITER_OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._function = function
-        self._call = session_callable(self._session, function.inputs, [t.name for t in outputs])
+        self._call = session_callable(self._session, self._inputs, [t.name for t in outputs])
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        feeds = [*map(np.asarray, inputs), *self._fed]
         try:
-            if initializer := self._function.initializer:
-                feeds = dict(zip(self._function.inputs, inputs, strict=True))
-                self._session.run(initializer, feeds)
-            return self._call(*map(np.asarray, inputs))
+            if self._initializer:
+                self._session.run(self._initializer, dict(zip(self._inputs, feeds, strict=True)))
+            return self._call(*feeds)
         except tf.errors.ResourceExhaustedError as error:
             raise FedAvgError("Out of memory. Lower --batch_size or --workers.") from error
         except tf.errors.OpError as error:

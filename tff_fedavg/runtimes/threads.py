@@ -1,12 +1,11 @@
 """Work spread over this machine's cores, with results in a fixed order."""
 
 import collections
-import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
+
+import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,12 +13,7 @@ Result = TypeVar("Result")
 
 def usable_cores() -> int:
     """The cores that this process may run on, within any container's quota."""
-    cores = len(os.sched_getaffinity(0))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # No cgroup v2, or a quota of "max".
-        return cores
+    return int(joblib.cpu_count())
 
 
 class OrderedPool:

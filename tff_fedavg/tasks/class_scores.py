@@ -16,7 +16,7 @@ MOST_NAMED = 20
 """Up to this many targets each get metrics of their own."""
 
 
-def _tally(ids: tf.Tensor, weights: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+def tally(ids: tf.Tensor, weights: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
     size = int(np.prod(shape))
     ids = tf.clip_by_value(tf.reshape(ids, [-1]), 0, size - 1)  # Padding weighs nothing.
     return tf.reshape(tf.math.unsorted_segment_sum(tf.reshape(weights, [-1]), ids, size), shape)
@@ -29,7 +29,13 @@ def _ranks(odds: tf.Tensor, truth: tf.Tensor, counted: tf.Tensor) -> dict[str, t
     place = tf.cast((odds / (2 + tf.abs(odds)) + 1) * (bins / 2), tf.int32)
     rows = 2 * tf.range(columns) + tf.cast(truth, tf.int32)
     weights = counted[:, None] * tf.ones(columns)
-    return {"ranks": _tally(rows * bins + tf.minimum(place, bins - 1), weights, [columns, 2, bins])}
+    return {"ranks": tally(rows * bins + tf.minimum(place, bins - 1), weights, [columns, 2, bins])}
+
+
+def odds_of_bins(bins: int) -> np.ndarray:
+    """The log-odds in the middle of each bin of `ranks`."""
+    middles = (np.arange(bins) + 0.5) / (bins / 2) - 1
+    return 2 * middles / (1 - np.abs(middles))
 
 
 def class_sums(logits: tf.Tensor, y: tf.Tensor, counted: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -40,9 +46,9 @@ def class_sums(logits: tf.Tensor, y: tf.Tensor, counted: tf.Tensor) -> dict[str,
         tf.stack([y, guess + width, guess + 2 * width]),
         tf.stack([counted, counted, hit]),
     )
-    sums = {"classes": _tally(ids, weights, [3, width])}
+    sums = {"classes": tally(ids, weights, [3, width])}
     if width <= _MOST_RANKED:
-        sums["confusion"] = _tally(y * width + guess, counted, [width, width])
+        sums["confusion"] = tally(y * width + guess, counted, [width, width])
     if width == 2:
         odds = tf.reshape(logits[..., 1] - logits[..., 0], [-1, 1])
         return sums | _ranks(odds, tf.reshape(y > 0, [-1, 1]), tf.reshape(counted, [-1]))
@@ -94,6 +100,14 @@ def class_metrics(sums: Sums, positive: int = 1) -> Metrics:
         **_auc(sums, 1 if is_binary else len(actual)),
         **_retrieval(*counts[:, [positive] if is_binary else actual + predicted > 0]),
     }
+
+
+def overlap_metrics(sums: Sums) -> Metrics:
+    """For a class at each pixel: means over the classes that occur or are predicted."""
+    actual, predicted, hits = sums["classes"].reshape(3, -1)
+    both = (actual + predicted)[actual + predicted > 0]
+    hits = hits[actual + predicted > 0]
+    return {"iou": (hits / (both - hits)).mean(), "dice": (2 * hits / both).mean()}
 
 
 def class_baseline(sums: Sums) -> Metrics:

@@ -18,7 +18,7 @@ class Classification(Task):
     output_kind = "logits"
     takes_class_flags = True
     _class_weights: np.ndarray | None = None
-    _positive = 1
+    _positive, _has_pixels = 1, False
 
     def loss(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_sum(tf.one_hot(y, outputs.shape[-1]) * tf.nn.log_softmax(outputs), -1)
@@ -44,7 +44,8 @@ class Classification(Task):
         return class_scores.class_sums(outputs, y, counted)
 
     def metrics(self, sums: Sums) -> Metrics:
-        return class_scores.class_metrics(sums, self._positive)
+        overlap = class_scores.overlap_metrics(sums) if self._has_pixels else {}
+        return {**class_scores.class_metrics(sums, self._positive), **overlap}
 
     def baseline(self, sums: Sums) -> Metrics:
         return class_scores.class_baseline(sums)
@@ -79,6 +80,7 @@ class Classification(Task):
                 + f" {TASK_HINT}" * (width == 1)
             )
         self.name_classes(spec, max(width, 2))
+        self._has_pixels = len(spec.label_shape) > 1
         return logits.head_of(model)
 
 

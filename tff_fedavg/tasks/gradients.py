@@ -8,6 +8,7 @@ import tensorflow as tf
 from tff_fedavg.core import graphs
 from tff_fedavg.core.noise import Noise
 from tff_fedavg.tasks.classification import Classification
+from tff_fedavg.tasks.masked import along_labels
 from tff_fedavg.tasks.task import Task
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.errors import FedAvgError
@@ -35,12 +36,6 @@ class Gradient(NamedTuple):
     """The weights with their moving statistics updated."""
 
 
-def along_labels(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    for _ in range(values.shape.rank - weights.shape.rank):
-        weights = tf.expand_dims(weights, -1)
-    return weights * values
-
-
 def counted_labels(batch: Batch, task: Task) -> tf.Tensor:
     """How much each label counts, with 0 for padding."""
     counted = task.weights(batch.y)
@@ -52,9 +47,16 @@ def targets_of(batch: Batch, task: Task) -> tf.Tensor:
     return batch.x if task.targets == "inputs" else batch.y
 
 
-def totals(batch: Batch, task: Task) -> Totals:
+def _totals(batch: Batch, task: Task) -> Totals:
     rows = tf.shape(batch.y)[0] if batch.mask is None else tf.reduce_sum(batch.mask)
     return Totals(tf.cast(rows, tf.float32), tf.reduce_sum(counted_labels(batch, task)))
+
+
+def totals(model: TaskModel, weights: Sequence[tf.Tensor], batch: Batch) -> Totals:
+    """Of the forward pass, only what makes the masks is ever run."""
+    if not model.has_masked_outputs:
+        return _totals(batch, model.task)
+    return _totals(batch, model(weights, batch.x[:], training=False, mask=batch.mask).task)
 
 
 def checked(values: tf.Tensor, shape: tf.TensorShape, task: Task, name: str) -> tf.Tensor:
@@ -83,10 +85,12 @@ def gradient(
     """
     weights = [tf.identity(tensor) for tensor in weights]
     forward = model(weights, batch.x, training=True, noise=noise, mask=batch.mask)
-    task, own = model.task, totals(batch, model.task)
+    task, own = forward.task, _totals(batch, forward.task)
     whole = whole or own
     share = counted_labels(batch, task) / tf.maximum(whole.labels, 1e-12)
     y = targets_of(batch, task)
+    if forward.emphasis is not None:  # As in Keras, the mean is over labels and not over weights.
+        share = along_labels(forward.emphasis, share)
 
     def mean(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(checked(values, share.shape, task, "loss") * share)
@@ -124,7 +128,7 @@ def chunked_gradient(
     scale: tf.Tensor | float = 1.0,
 ) -> Gradient:
     """`gradient`, in bounded memory, for a model without batch statistics."""
-    whole = totals(batch, model.task)
+    whole = totals(model, weights, batch)
 
     def add_chunk(first: tf.Tensor, sums: list[tf.Tensor], loss: tf.Tensor) -> tuple:
         chunk = Batch(batch.x[first : first + chunk_size], batch.y[first : first + chunk_size])

@@ -39,4 +39,12 @@ def error_metrics(sums: Sums, names: Sequence[str] | None = None, pooled: bool =
 
 
 def error_baseline(sums: Sums) -> Metrics:
-    return {"rmse": np.sqrt(_moments(sums)[2].mean()), "r2": 0.0}
+    """Of the targets' mean, or for a forecast of repeating the last value."""
+    variance = _moments(sums)[2]
+    if "last_errors" not in sums:
+        return {"rmse": np.sqrt(variance.mean()), "r2": 0.0}
+    squared = sums["last_errors"].ravel() / sums["count"]
+    return {
+        "rmse": np.sqrt(squared.mean()),
+        "r2": (1 - squared / variance)[variance > 0].sum() / (variance > 0).sum(),
+    }

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.tasks.gradients import Batch, along_labels, checked, counted_labels, targets_of
+from tff_fedavg.tasks.gradients import Batch, checked, counted_labels, targets_of
+from tff_fedavg.tasks.masked import along_labels
 from tff_fedavg.tasks.task import Metrics, Sums, Task
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.errors import FedAvgError, first_line
@@ -21,7 +22,14 @@ class BatchSums(NamedTuple):
 
 
 def metric_sums(model: TaskModel, weights: Sequence[tf.Tensor], batch: Batch) -> BatchSums:
-    task, outputs = model.task, model(weights, batch.x, training=False, mask=batch.mask).logits
+    outputs, _, _, task, emphasis = model(weights, batch.x, training=False, mask=batch.mask)
+    if emphasis is not None:  # An example of weight 0 counts nowhere, and all others alike.
+        counts = tf.cast(emphasis > 0, tf.float32)
+        batch = batch._replace(mask=counts if batch.mask is None else counts * batch.mask)
+    return sums_of_outputs(task, outputs, batch)
+
+
+def sums_of_outputs(task: Task, outputs: tf.Tensor, batch: Batch) -> BatchSums:
     counted, y = counted_labels(batch, task), targets_of(batch, task)
     values = {**task.sums(outputs, y), "loss": task.loss(outputs, y)}
     sums = {

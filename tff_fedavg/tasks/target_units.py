@@ -28,8 +28,8 @@ def ends_in_new_linear_layers(model: PureModel) -> bool:
 
 def _by_output(model: PureModel, values: Any) -> dict[str, Any]:
     spec, sample = model.spec, model.sample_outputs
-    if len(values) == 1 and not isinstance(sample, dict):
-        return {"": values[0]}
+    if (len(values) == 1 or model.has_masked_outputs) and not isinstance(sample, dict):
+        return {"": float(np.mean(values))}  # A step's place says nothing about its units.
     row = np.broadcast_to(values, (1, *spec.label_shape))
     if not isinstance(sample, dict):
         return {"": row.reshape(sample.shape[1:]).tolist()}

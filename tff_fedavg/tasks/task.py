@@ -21,7 +21,7 @@ class Task(abc.ABC):
 
     targets = "numbers"
     """What `y` holds: `numbers` or `multilabel`, as float32; `classes`, as int32; `inputs`, which
-    is `x` again; or `any` of the first three."""
+    is `x` again; `survival`; or `any` of the first three."""
     output_kind = "numbers"
     """What predictions are made of: that, or `logits` or `probabilities` of classes, or
     `label_logits` or `label_probabilities`."""
@@ -63,6 +63,10 @@ class Task(abc.ABC):
     def baseline(self, sums: Sums) -> Metrics:
         """The metrics of the best prediction that ignores the inputs."""
         return {}
+
+    def for_inputs(self, x: tf.Tensor) -> "Task":
+        """The task for one batch, where it must know more than the outputs and the labels."""
+        return self
 
     def head(self, model: PureModel) -> Head:
         """Checks the model's outputs, and returns what is applied to them before the loss.

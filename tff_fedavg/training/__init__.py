@@ -1,1 +1,1 @@
-"""The loop around the round: sampling, evaluation, checkpoints and metrics."""
+"""The loop around the round."""

@@ -5,16 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tff_fedavg.config import TrainConfig
+from tff_fedavg.config import TrainConfig, parts
 from tff_fedavg.core.internals import compiling
 from tff_fedavg.data import targets
 from tff_fedavg.data.population import ArrayPopulation, FederatedData, Population
-from tff_fedavg.models import loading
+from tff_fedavg.models import compiled_loss, loading, pretrained
+from tff_fedavg.run_folder import run_config
 from tff_fedavg.tasks.classification import Classification
 from tff_fedavg.tasks.compiled import Compiled
 from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.errors import FedAvgError
 from tflite_client.fields import EXACT_LIMIT
+from tflite_client.windows import Windows
 
 _MOST_EMPTY_CLASSES = 1000
 _REMEDY = "For a quantity give --task=regression. If they are classes, give --targets=classes."
@@ -44,31 +46,35 @@ def check_labels(data: FederatedData, source: loading.ModelSource) -> None:
             f"{gaps}. Number the classes from 0, or save them as text. For a quantity give "
             "--task=regression. To have an output for each all the same, give --targets=classes."
         )
-    if not is_stated and targets.is_quantity(labels):
-        _LOGGER.warning("The labels are %d different numbers, each a class. %s", used, _REMEDY)
-    elif not is_stated and empty > used:
+    # Numbered classes may have a few gaps, as where a sample lacks the rarest.
+    is_rare = np.unique(labels, return_counts=True)[1] == 1
+    is_numbering = labels.min() in (0, 1) and labels.max() < 2 * used and is_rare.mean() <= 0.5
+    if not (is_stated or is_numbering or loading.is_built(source)) and targets.is_quantity(labels):
+        raise FedAvgError(f"The labels are {used:,} different numbers. {_REMEDY}")
+    if not is_stated and empty > used:
         _LOGGER.warning("%s. The model has an output for each.", gaps)
 
 
-def check_model(source: loading.ModelSource, model: TaskModel, config: TrainConfig) -> None:
-    keras_model, is_compiled = model.keras_model, isinstance(model.task, Compiled)
-    models = [keras_model, *(one for one in model.layers if isinstance(one, model.keras.Model))]
-    for method in ("train_step", "test_step", "compute_loss"):
-        if any(compiling.overrides(one, method) for one in models):
-            _LOGGER.warning(
-                "The model's own %s is not used: clients follow --task and --client_optimizer.",
-                method,
-            )
-    was_compiled = compiling.compilation_of(keras_model) or (
+def check_model(
+    source: loading.ModelSource, model: TaskModel, config: TrainConfig, folder: Path | None = None
+) -> None:
+    """A run that its `folder` holds already goes on as it began."""
+    if not run_config.stored_in(folder):
+        compiled_loss.refuse_own_steps(model)
+    if model.spec.encoder and pretrained.NAME not in (layer.name for layer in model.layers):
+        raise FedAvgError(
+            "A pretrained encoder goes under a model that is built for its outputs. Give no "
+            "--model, or FILE.py:FUNCTION."
+        )
+    was_compiled = compiling.compilation_of(model.keras_model) or (
         loading.is_saved_model(source) and loading.was_saved_compiled(Path(str(source)))
     )
-    if was_compiled and not is_compiled:
-        _LOGGER.warning(
-            "The loss and metrics that the model was compiled with are not used. For those, give "
-            "--task=compiled."
+    if was_compiled:
+        _LOGGER.info(
+            "The loss is that of --task=%s. In place of the compiled optimiser, clients follow "
+            "--client_optimizer and --learning_rate.",
+            parts.name_of(config.task),
         )
-    elif is_compiled:
-        _LOGGER.info("The compiled optimiser is not used. See --client_optimizer, --learning_rate.")
     if config.client_optimizer == "adam" and config.learning_rate == TrainConfig().learning_rate:
         _LOGGER.warning("--learning_rate=0.1 is high for Adam, for which Keras takes 0.001.")
     if isinstance(model.task, Classification) and model.spec.num_classes == 2:
@@ -81,7 +87,8 @@ def check_model(source: loading.ModelSource, model: TaskModel, config: TrainConf
 def _check_ids(x: np.ndarray, model: TaskModel) -> None:
     """Ids that were rounded or scaled on the way would still index something."""
     embeddings = [a for a in model.layers if isinstance(a, model.keras.layers.Embedding)]
-    starts_with_one = any(model.variables[0] is w for layer in embeddings for w in layer.weights)
+    first = model.keras_model.weights[0]
+    starts_with_one = any(first is w for layer in embeddings for w in layer.weights)
     whole = {name for name, dtype in model.inputs.dtypes.items() if dtype.is_integer}
     for field in model.spec.inputs or ():
         if field.name in whole and field.dtype == "uint8":
@@ -105,39 +112,29 @@ def check_examples(population: Population, model: TaskModel) -> None:
     """All of them where they are in memory, else the first client's."""
     is_held = isinstance(population, ArrayPopulation)
     x, y = (population.x, population.y) if is_held else population.examples(0)  # type: ignore[attr-defined]
-    _check_ids(x, model)
+    if not isinstance(x, Windows):
+        _check_ids(x[:, :-1] if model.spec.is_weighted else x, model)
     if isinstance(model.task, Compiled):
-        model.task.check_classes(y)
+        model.task.check_labels(y)
 
 
 def check_data(data: FederatedData, model: TaskModel, config: TrainConfig) -> None:
-    if config.has_target and data.test is None:
-        flag = "target" if config.target_accuracy is None else "target_accuracy"
-        raise FedAvgError(f"--{flag} needs test data, and this dataset has none.")
-    if config.finetune_epochs and data.test is None:
-        raise FedAvgError("--finetune_epochs is for evaluation, and this dataset has no test data.")
     for population in filter(None, (data.train, data.test)):
         check_examples(population, model)
-    columns = (data.spec.preprocessing or {}).get("columns", ())
-    is_fitted = any(column.keys() & {"mean", "categories", "length"} for column in columns)
-    if config.is_private and (data.spec.feature_mean or is_fitted) and not data.config.schema:
-        raise FedAvgError(
-            "A table is scaled by the clients' exact mean and deviation, and its categories are "
-            "theirs, which is not private. Declare them in a --schema; or scale its numbers by "
-            "public constants, and give --nostandardise."
-        )
     if config.is_private and config.dp_delta * len(data.train) >= 1:
         _LOGGER.warning("--dp_delta should be well below one over the number of clients.")
     if (
         config.is_private
         and data.test
+        and not config.is_personal
         and getattr(data.test, "x", 0) is getattr(data.train, "x", 1)
     ):
         _LOGGER.warning(
-            "The test examples are taken from the clients. Epsilon covers neither them nor which "
-            "were taken. For a release, give a --test_dataset, or --test_fraction=0."
+            "The test examples are taken from the clients. Epsilon does not cover the scores on "
+            "them. For a release, give a --test_dataset, or --test_fraction=0."
         )
-    if config.is_private and config.runtime == "tff":
-        _LOGGER.warning("On --runtime=tff the noise is not from a cryptographic generator.")
-    if config.is_private and config.finetune_epochs:
-        _LOGGER.warning("Fine-tuning adds no noise, so epsilon does not cover the test metrics.")
+    if config.is_private and config.local_layers:
+        _LOGGER.info(
+            "clients.sqlite stands for the devices' own storage. Epsilon does not cover it, so "
+            "leave it out of anything that you release."
+        )

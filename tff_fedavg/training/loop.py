@@ -9,32 +9,37 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tff_fedavg.aggregation import encodings
+from tff_fedavg.aggregation import encodings, uploads
+from tff_fedavg.aggregation.robust import least_updates
 from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.algorithm.fedavg import cohort_size
 from tff_fedavg.assembly import Recipe
-from tff_fedavg.config import TrainConfig
+from tff_fedavg.config import TrainConfig, rules
 from tff_fedavg.config.parts import USUAL_MODEL
-from tff_fedavg.data.population import FederatedData, HeldOut
+from tff_fedavg.data.loading import is_named
+from tff_fedavg.data.population import FederatedData, HeldOut, Split
+from tff_fedavg.evaluation import client_scores
+from tff_fedavg.evaluation.client_table import Participation
+from tff_fedavg.evaluation.evaluator import Evaluator
+from tff_fedavg.evaluation.personalisation import PersonalEvaluator
 from tff_fedavg.models.loading import ModelSource
-from tff_fedavg.runtimes import gpu, simulation
+from tff_fedavg.privacy.budget import Budget
+from tff_fedavg.run_folder import run_config
+from tff_fedavg.run_folder.metrics import RoundMetrics
+from tff_fedavg.runtimes import front_cache, gpu, simulation
 from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
-from tff_fedavg.training import (
-    checks,
-    client_scores,
-    defaults,
-    privacy,
-    run_config,
-    sampling,
-    schedules,
+from tff_fedavg.training import checks, defaults, private_start, schedules
+from tff_fedavg.training.resume import (
+    Opened,
+    find_private_run,
+    find_run,
+    holding,
+    with_frozen_weights,
 )
-from tff_fedavg.training.evaluation import Evaluator
-from tff_fedavg.training.metrics import RoundMetrics
-from tff_fedavg.training.opening import Opened, find_private_run, find_run, holding
-from tff_fedavg.training.personal import PersonalEvaluator
 from tff_fedavg.training.run import Run, RunResult, with_weights
 from tflite_client.client_states import ClientStates
-from tflite_client.errors import FedAvgError
+from tflite_client.errors import DivergedError, FedAvgError
 
 _HELD_OUT_FILE = "held_out.csv"
 _LOGGER = logging.getLogger(__name__)
@@ -42,7 +47,7 @@ _LOGGER = logging.getLogger(__name__)
 
 def train(
     data: FederatedData,
-    model: ModelSource = USUAL_MODEL,
+    model: ModelSource | None = None,
     config: TrainConfig | None = None,
     output_dir: str | os.PathLike[str] | None = None,
     *,
@@ -54,13 +59,14 @@ def train(
     Args:
         data: From `load_data`, `from_arrays` or `from_client_data`.
         model: What --model takes, a function of (input_shape, num_classes), or a Keras model,
-            which ends up holding the final weights.
+            which ends up holding the final weights. The default suits the data.
         config: The algorithm's settings.
         output_dir: The run's folder. The default, under ./runs, is named after the settings.
         on_round: Called after each round, with its metrics and their `weights`.
         aggregator: In place of the mean: a weighted `tff.aggregators` factory, or a function of
             the updates and their weights.
     """
+    model = USUAL_MODEL if model is None else model
     with simulated(data, model, config or TrainConfig(), output_dir, aggregator) as opened:
         while opened.run.goes_on():
             metrics = opened.next_round()
@@ -71,6 +77,9 @@ def train(
 
 class Simulation(NamedTuple):
     run: Run
+    update: ClientUpdate
+    examples: FederatedData
+    """As `update` takes them: after any frozen front."""
     next_round: Callable[[], RoundMetrics]
     finish: Callable[[], RunResult]
 
@@ -85,23 +94,41 @@ def simulated(
     shared: Shared | None = None,
 ) -> Iterator[Simulation]:
     """Opens a run, and holds its folder. The arguments are those of `train`."""
-    data, config = defaults.filled_in(data, config)
-    if callable(aggregator) and config.aggregator == "mean":  # So that its code is recorded.
-        config, aggregator = dataclasses.replace(config, aggregator=aggregator), None
-    checks.check_labels(data, model)
-    gpus = simulation.choose_gpus(config)
-    feed = simulation.make_feed(data.train, config)
-    clients = len(feed.population)
-    cohort = sampling.cohort_size(config.client_fraction, clients)
-    has_own_noise = config.dp_noise_multiplier is not None
-    config = privacy.with_noise_for_target(config, cohort / clients, cohort)
+    chosen = {}
+    if (callable(aggregator) or isinstance(aggregator, str)) and config.aggregator == "mean":
+        chosen, aggregator = {"aggregator": aggregator}, None  # So that its code is recorded.
+    data = defaults.within_clients(data, "personalisation") if config.is_personal else data
+    given, data = data, defaults.for_privacy(data, config)
+    model, config, filled = defaults.for_simulation(model, config, given, output_dir)
+    rules.check(
+        train=config,
+        data=data.config,
+        command="train",
+        output_dir=output_dir,
+        own_aggregator=aggregator,
+        has_test_data=data.test is not None,
+        is_fitted=private_start.is_fitted(data.spec),
+        has_invented_clients=data.has_invented_clients and not is_named(data.config.dataset),
+    )
+    if not run_config.stored_in(output_dir):
+        checks.check_labels(data, model)
+    gpus, has_own_noise = simulation.choose_gpus(config), config.dp_noise_multiplier is not None
+    clients = 1 if config.algorithm == "sgd" else len(data.train)
+    cohort = cohort_size(config.client_fraction, clients)
+    earlier = private_start.spent_before(config, model)
+    budget = Budget(cohort / clients, cohort, earlier, config.is_personal and bool(data.test))
+    config = defaults.resolved(
+        config, model, data.spec, output_dir, data.train, budget, clients, **chosen
+    )
     # A hash of private data would let a reader test guesses about it.
     fingerprint = None if config.is_private else data.fingerprint
 
     def find(recipe: Recipe) -> Opened:
         known = recipe.config, data.config, data.spec, fingerprint
-        describe = functools.partial(run_config.describe, *known, aggregator=aggregator)
-        return find_run(recipe, model, data.spec, describe, output_dir)
+        describe = functools.partial(
+            run_config.describe, *known, aggregator=aggregator, defaults=filled
+        )
+        return find_run(recipe, model, data.spec, describe, output_dir, examples=data.train)
 
     with contextlib.ExitStack() as stack:
         if gpus:
@@ -109,57 +136,45 @@ def simulated(
         recipe, opened = find_private_run(
             Recipe.of(config), find, has_own_noise, output_dir is None
         )
+        opened = with_frozen_weights(opened, config.frozen_bits)
         config, (pure_model, record, path) = recipe.config, opened
         checks.check_data(data, pure_model, config)
-        checks.check_model(model, pure_model, config)
-        update = recipe.client_update(pure_model)
-        aggregator = recipe.aggregator(cohort, pure_model.layout.size, aggregator)
+        checks.check_model(model, pure_model, config, path)
+        update, size = recipe.client_update(pure_model), pure_model.layout.size
+        update, examples = front_cache.behind_front(update, data, bool(gpus))
+        feed = simulation.make_feed(examples.train, config)
+        is_mean = not aggregator and config.aggregator == "mean" and not config.is_private
+        aggregator = recipe.aggregator(cohort, size, aggregator)
         states = stack.enter_context(holding(opened, update))
         if shared:  # A resumed run may be on another Keras, or keep other noise.
             kind = repr((record["model"], config.dp_noise_multiplier))
             shared = shared.once(kind, functools.partial(Shared, shared.runs))
         own = stack.enter_context(Shared())
-        evaluator = (shared if shared and not config.is_personal else own).once(
-            "evaluator", lambda: evaluator_for(update, data, config, states, bool(gpus))
+        checked = dataclasses.replace(
+            examples, test=examples.validation, split=Split(is_papers=True)
         )
-        with recipe.errors_as_messages():
-            runtime, initial_state = simulation.start(
-                pure_model,
-                feed,
-                config,
-                cohort,
-                aggregator,
-                gpus,
-                update=update,
-                optimizer=recipe.server_optimizer(),
-                states=states,
-                shared=shared,
-            )
+        evaluator = (shared if shared and not config.is_personal else own).once(
+            "evaluator", lambda: evaluator_for(update, examples, config, states, bool(gpus))
+        )
+        validator = (shared if shared and not config.is_personal else own).once(
+            "validator", lambda: evaluator_for(update, checked, config, states, bool(gpus))
+        )
+        upload = encodings.simulated_upload(config, cohort, size)
+        upload = uploads.with_garbage(upload) if feed.faulty else upload
+        assemble = functools.partial(recipe.compiled_round, aggregator=aggregator, upload=upload)
+        runtime, state = simulation.start(
+            update, feed, config, cohort, gpus, assemble, states, shared, is_mean and not upload
+        )
         stack.callback(runtime.close)
         run = Run(
-            path,
-            record,
-            initial_state,
-            config,
-            evaluator,
-            cohort / clients,
-            states,
-            cohort=cohort,
-            data=data,
+            path, record, state, config, evaluator, budget, states, data=given, validator=validator
         )
         run.folder.keep_architecture(pure_model)
-        schedule = schedules.for_run(run, runtime, feed.population)
-        size, ranges = pure_model.layout.size, encodings.changing_ranges(pure_model)
+        schedule = schedules.for_run(run, runtime, feed.population, least_updates(aggregator))
         _LOGGER.info(
-            f"Training {pure_model.layout.size:,} parameters on {data.train.num_examples:,} "
+            f"Training {size:,} parameters on {data.train.num_examples:,} "
             f"examples, {cohort} of {clients:,} clients a round, on {runtime.description}."
         )
-        if cohort == 1 < clients and config.client_fraction:
-            _LOGGER.info(
-                "With %d clients, C=%g trains only one a round, and the model leans to whichever "
-                "came last. --client_fraction=1 trains them all.",
-                *(clients, config.client_fraction),
-            )
         if data.held_out and not config.is_private:
             client_scores.write_csv(path / _HELD_OUT_FILE, [HeldOut._fields, *data.held_out])
         if config.hides_updates:
@@ -167,18 +182,26 @@ def simulated(
                 "Updates are quantised as for %s. No cryptography runs.", config.hiding_flag
             )
 
+        def participation() -> Participation:
+            return Participation(
+                dict(zip(data.train.client_ids, data.train.sizes.tolist(), strict=True))
+            )
+
         def next_round() -> RoundMetrics:
             grid = encodings.grid(config, cohort, size, run.state)
-            traffic = encodings.traffic(config, size, update.exchange.sizes, ranges, grid)
-            metrics = _run_round(run, schedule, cohort, traffic)
-            return with_weights(metrics, pure_model.layout, run.state)
+            traffic = encodings.traffic(config, size, update.exchange.sizes, grid)
+            try:
+                metrics = _run_round(run, schedule, cohort, traffic)
+            except DivergedError as error:
+                run.report_failure(error, data.spec, participation())
+                raise
+            return with_weights(metrics, pure_model, run)
 
         def finish() -> RunResult:
-            sizes = dict(zip(data.train.client_ids, data.train.sizes.tolist(), strict=True))
-            return run.finish(pure_model, sizes)
+            return run.finish(pure_model, participation())
 
         try:
-            yield Simulation(run, next_round, finish)
+            yield Simulation(run, update, examples, next_round, finish)
         except BaseException:
             with contextlib.suppress(FedAvgError):  # The first error is the one to report.
                 run.folder.save()
@@ -197,7 +220,7 @@ def evaluator_for(
         return None
     if config.is_personal:
         return PersonalEvaluator(update, data, config, states, cores)
-    return Evaluator(update.model, data.test, cores, on_gpu)
+    return Evaluator(update.model, data.test, cores, on_gpu, data.split)
 
 
 def _run_round(
@@ -214,9 +237,11 @@ def _run_round(
         reports = selected = expected
         sums, dropped = sums._replace(clients=reports, rejected=0, examples=1), 0
     if sums.rejected and not sums.examples:
-        raise run.diverged("every client's update was")
+        raise run.diverged("every client's update was not finite")
     if sums.examples and not sums.applied:
-        raise run.diverged("the new model was")
+        raise run.diverged("the new model was not finite")
+    if sums.cut and not config.is_private and encodings.is_lossless(config, run.state):
+        raise run.diverged("an update was too large for the hidden sum")
     if sums.rejected:
         _LOGGER.warning("Round %d left out %d non-finite updates.", number, sums.rejected)
     if not sums.examples:

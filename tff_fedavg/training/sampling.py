@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tff_fedavg.algorithm.fedavg import cohort_size
 from tff_fedavg.config.training import CohortSettings
 from tflite_client.randomness import derive_key, fnv1a
 
@@ -21,11 +22,6 @@ class Cohort(NamedTuple):
     dropped: int
     seconds: float | None = None
     """On the clock of devices, if there is one."""
-
-
-def cohort_size(client_fraction: float, num_clients: int) -> int:
-    """m = max(C·K, 1)."""
-    return max(math.floor(client_fraction * num_clients + _ROUNDING), 1)
 
 
 def _shuffled(count: int, generator: random.Random) -> Iterator[int]:

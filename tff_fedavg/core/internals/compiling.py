@@ -26,24 +26,32 @@ def compilation_of(model: Any) -> Compilation | None:
     return Compilation(model.loss, losses._user_loss_weights, [one for one in given if one])
 
 
+def keep_loss_settings(model: Any) -> None:
+    """Before saving. Keras up to 3.15 leaves Huber's delta out, and loads it as 1."""
+    for loss in tf.nest.flatten(getattr(model, "loss", None)):
+        if type(loss).__name__ == "Huber" and "delta" in getattr(loss, "_fn_kwargs", ()):
+            loss.get_config = (loss.get_config() | loss._fn_kwargs).copy
+
+
 def overrides(model: Any, method: str) -> bool:
     """Whether the model has a `train_step`, say, other than Keras's."""
     return not re.match(r"(tf_)?keras\.", getattr(model, method).__module__ or "")
 
 
-def has_mask(tensor: tf.Tensor) -> bool:
-    return getattr(tensor, "_keras_mask", None) is not None
+def mask_of(tensor: tf.Tensor) -> Any:
+    """Its Keras mask, or None."""
+    return getattr(tensor, "_keras_mask", None)
 
 
-def state_after(metric: Any, y: tf.Tensor, outputs: tf.Tensor) -> list[tf.Tensor]:
+def state_after(metric: Any, y: tf.Tensor, outputs: tf.Tensor, **weights: Any) -> list[tf.Tensor]:
     """The metric's variables after one update from zero. It must be built."""
     zeros = [tf.zeros(variable.shape) for variable in metric.variables]
     if hasattr(metric, "stateless_update_state"):
         start = [tf.cast(zero, v.dtype) for zero, v in zip(zeros, metric.variables, strict=True)]
-        state = metric.stateless_update_state(start, y, outputs)
+        state = metric.stateless_update_state(start, y, outputs, **weights)
         return [tf.cast(value, tf.float32) for value in state]
     with variables.substituted(metric.variables, zeros) as values:
-        type(metric).update_state(metric, y, outputs)
+        type(metric).update_state(metric, y, outputs, **weights)
     return values
 
 
@@ -55,3 +63,10 @@ def result_from(metric: Any, state: Sequence[Any]) -> Any:
         return tf.nest.map_structure(lambda value: tf.identity(value).numpy(), metric.result())
     finally:
         metric.reset_state()
+
+
+def compile_like(whole: Any, inner: Any) -> None:
+    """For a model that only adds layers in front of another."""
+    if compiled := compilation_of(inner):
+        plain, *_ = compiled.metrics or [None]
+        whole.compile(loss=compiled.loss, loss_weights=compiled.loss_weights, metrics=plain)

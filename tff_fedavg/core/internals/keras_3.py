@@ -43,7 +43,7 @@ def _is_plain_lstm(layer: Any) -> bool:
     )
 
 
-def _rearranged_call(layer: Any) -> Callable[..., Any]:
+def _rearranged_call(layer: Any, is_fixed: bool) -> Callable[..., Any]:
     keras_call, cell = layer.call, layer.cell
 
     def call(
@@ -55,7 +55,7 @@ def _rearranged_call(layer: Any) -> Callable[..., Any]:
         cell.reset_dropout_mask()
         if training and dropout is not None:
             sequences *= dropout[:, None]
-        return lstm.outputs_of(layer, sequences)
+        return lstm.outputs_of(layer, sequences, is_fixed)
 
     return call
 
@@ -83,8 +83,8 @@ def _traceable(layer: Any, rows: tf.Tensor | None) -> Iterator[None]:
         is_keras_loop = type(layer).inner_loop.__module__.startswith("keras.")
         if recurrence.is_scanned() and is_keras_loop and not layer.unroll:
             changes["inner_loop"] = functools.partial(_scanned, layer)
-        if rows is None and _is_plain_lstm(layer):
-            changes["call"] = _rearranged_call(layer)
+        if (rows is None or "inner_loop" in changes) and _is_plain_lstm(layer):
+            changes["call"] = _rearranged_call(layer, rows is not None)
     if rows is not None and isinstance(layer, keras.layers.BatchNormalization):
         changes["_moments"] = functools.partial(_moments, layer, rows)
     if rows is not None and layer.activity_regularizer:

@@ -76,8 +76,6 @@ def hashed_random_ops(noise: Noise) -> Iterator[None]:
             stateless_random_uniform_int_v2=draws.if_from_a_generator(draws.integers),
             stateless_random_normal_v2=draws.if_from_a_generator(draws.normal),
         ),
-        in_this_thread(keras.random.SeedGenerator, next=draws.next_seed)
-        if keras
-        else contextlib.nullcontext(),
+        in_this_thread(keras.random.SeedGenerator, next=draws.next_seed),
     ):
         yield

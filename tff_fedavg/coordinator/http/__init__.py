@@ -1,0 +1,1 @@
+"""The coordinator's routes, and who may reach them."""

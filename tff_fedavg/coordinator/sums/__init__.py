@@ -1,0 +1,1 @@
+"""The server's side of each way of summing: plain, masked and homomorphic."""

@@ -1,0 +1,1 @@
+"""A model's scores on test data, their diagnosis, and the report."""

@@ -1,0 +1,1 @@
+"""What the report and the status page are drawn with."""

@@ -1,0 +1,1 @@
+"""Gets TFF and Keras loaded, quickly and quietly."""

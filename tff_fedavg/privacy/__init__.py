@@ -1,0 +1,1 @@
+"""Differential privacy: its mechanisms, their accounting, and the ledger."""

@@ -1,0 +1,1 @@
+"""Every format that a run stores. docs/run-folder.md lists the files."""

@@ -1,0 +1,1 @@
+"""Faster ways to a plain mean of many clients' updates. Each equals ClientUpdate on each."""

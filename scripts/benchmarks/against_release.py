@@ -1,73 +1,74 @@
-"""Times the same rounds here and in another installation, interleaved, and prints Markdown."""
+"""Times this checkout and release 0.2.0 in turn, with the same libraries, and prints Markdown."""
 
 import argparse
-import contextlib
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .measuring import hardware
+import tff_fedavg as fedavg
+
+from .measuring import ROOT, hardware
 from .tables import print_table
 
-ROUNDS = {"2nn": 300, "cnn": 16, "char_lstm": 24}
-# A shared machine's speed drifts within seconds, so the two take turns round by round.
-_PROGRAM = """
-import sys, tempfile, tff_fedavg as fedavg
-def wait(metrics):
-    print(metrics.train_seconds, flush=True)
-    input()
-data = fedavg.load_data(fedavg.DataConfig(dataset=sys.argv[1]))
-config = fedavg.TrainConfig(rounds=10**6)
-fedavg.train(data, sys.argv[2], config, tempfile.mkdtemp(dir="."), on_round=wait)
-"""
+RELEASE = "3b2cf46"
+CASES = {
+    "tables kernel": "A round of 1,000 small table clients",
+    "tables stacked": "The same without Numba",
+    "tables one step": "The same with one full-batch step",
+    "device cnn 1": "A device's step on one thread: CNN",
+    "device cifar_cnn 1": "`cifar_cnn`",
+    "device char_lstm 1": "LSTM",
+    "device cnn 2": "On two threads: CNN",
+    "device cifar_cnn 2": "`cifar_cnn`",
+    "resnet": "A ResNet50 round, two clients of 20 images of 64×64",
+    "start": "Time to round 1",
+    "2nn": "A 2NN round",
+}
 
 
-def write_clients(model: str, path: Path) -> None:
-    """A hundred clients in the paper's shapes. A round's time does not depend on the values."""
-    random = np.random.default_rng(0)
-    if model == "char_lstm":
-        x, y = random.integers(0, 100, (2, 3000, 80), np.int32)
-    else:
-        x, y = random.integers(0, 256, (60_000, 28, 28, 1), np.uint8), np.arange(60_000) % 10
-    np.savez(path, x=x, y=y, client=np.arange(len(y)) % 100)
+def _released(folder: Path) -> Path:
+    archive = ["git", "archive", RELEASE, "tff_fedavg", "tflite_client"]
+    folder.mkdir()
+    subprocess.run(["tar", "-x"], cwd=folder, input=subprocess.check_output(archive, cwd=ROOT))
+    (folder / "tff_fedavg/_bundled").symlink_to(ROOT / "tff_fedavg/_bundled")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return folder
 
 
-def next_round(process: Any) -> float:
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
-
-
-def round_seconds(pythons: list[Path], model: str) -> list[list[float]]:
-    """For each round after the first, each installation's time."""
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        write_clients(model, folder / "data.npz")
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        processes: list[Any] = []
-        for python in pythons:
-            command = [str(python), "-c", _PROGRAM, "data.npz", model]
-            processes.append(stack.enter_context(subprocess.Popen(command, cwd=folder, **pipes)))
-            stack.callback(processes[-1].kill)
-        for process in processes:
-            process.stdout.readline()
-        return [list(map(next_round, processes)) for _ in range(ROUNDS[model])]
+def _seconds(case: str, source: Path, inputs: Path) -> float:
+    variables = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    program, own = Path(__file__).with_name("speed_cases.py"), inputs / f"from-{source.name}"
+    command = [sys.executable, "-P", program, case, inputs, own, time.time()]
+    printed = subprocess.check_output(
+        list(map(str, command)), env=variables | {"PYTHONPATH": str(source)}
+    )
+    return float(printed.split()[-1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("other", type=Path, help="the other installation's python")
-    pythons = [parser.parse_args().other.absolute(), Path(sys.executable)]
-    rows = [("model", "other, s a round", "this, s a round", "median ratio")]
-    for model in ROUNDS:
-        pairs = round_seconds(pythons, model)
-        other, this = np.median(pairs, 0)
-        ratio = statistics.median(new / old for old, new in pairs)
-        rows.append((model, f"{other:.3f}", f"{this:.3f}", f"{ratio:.2f}"))
+    parser.add_argument("data_dir", type=Path, help="holds the folder mnist")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=1)
+    arguments, rows = parser.parse_args(), [("Work", "0.2.0, ms", "Now, ms", "Times as fast")]
+    with tempfile.TemporaryDirectory() as name:
+        folder, digits = Path(name), fedavg.DataConfig(dataset=arguments.data_dir / "mnist")
+        x, y = fedavg.load_data(digits).train.pooled().examples(0)
+        np.savez(folder / "mnist.npz", x=x, y=y)
+        sources = _released(folder / "release"), ROOT
+        for case in arguments.cases:
+            pairs = [
+                [_seconds(case, one, folder) for one in sources] for _ in range(arguments.repeats)
+            ]
+            old, new = (1e3 * statistics.median(own) for own in zip(*pairs, strict=True))
+            rows.append((CASES[case], f"{old:,.1f}", f"{new:,.1f}", f"{old / new:.2f}"))
+            print(*rows[-1], file=sys.stderr)
     print(f"{hardware()}\n")
     print_table(rows)
 

@@ -31,7 +31,7 @@ def train(
             data, lambda *sizes: keras_models.build(model, *sizes), config, folder
         )
     weights = np.concatenate([one.ravel() for one in result.model.get_weights()])
-    return weights, [metrics.train_seconds for metrics in result.history]
+    return weights, [metrics.train_seconds or 0 for metrics in result.history]
 
 
 def first_step_error(data: fedavg.FederatedData, setting: workloads.Setting) -> float:

@@ -51,7 +51,8 @@ class Contender(NamedTuple):
 
     def python(self) -> Path:
         name = self.environment
-        return environment_with(name, ENVIRONMENTS[name]) if name else Path(sys.executable)
+        base = "python3.12" if name == "pfl" else sys.executable  # pfl refuses a newer one.
+        return environment_with(name, ENVIRONMENTS[name], base) if name else Path(sys.executable)
 
     def measure(self, name: str, workload: Written) -> Timing:
         # Importing this project set TensorFlow's options. Each program starts without them.

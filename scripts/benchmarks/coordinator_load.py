@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 from tflite_client.connection import Connection
-from tflite_client.protocol import KEY_HEADER
+from tflite_client.wire.protocol import KEY_HEADER
 
 from . import fleets
 from .measuring import hardware

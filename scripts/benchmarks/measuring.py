@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-import venv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,13 +16,13 @@ from tflite_client.files import cache_folder
 ROOT = Path(__file__).parents[2]
 
 
-def environment_with(name: str, requirements: Sequence[str]) -> Path:
+def environment_with(name: str, requirements: Sequence[str], base: str = sys.executable) -> Path:
     """The Python of a cached environment that holds these packages alone."""
     folder = cache_folder() / "benchmark-environments" / name
     python, stamp = folder / "bin" / "python", folder / "installed.txt"
     if not stamp.exists() or stamp.read_text() != " ".join(requirements):
         print(f"Installing {name} in {folder}", file=sys.stderr)
-        venv.create(folder, clear=True, with_pip=True, symlinks=True)
+        subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *requirements], check=True)
         stamp.write_text(" ".join(requirements))
     return python

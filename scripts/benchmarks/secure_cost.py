@@ -5,18 +5,19 @@ import time
 
 import numpy as np
 
-from tff_fedavg.coordinator.secure_sum import SecureSum
-from tflite_client.secure_client import SecureClient
+from tff_fedavg.coordinator.sums.secagg import SecureSum
+from tflite_client.wire.quantization import TRAILER
+from tflite_client.wire.secagg import SecureClient
 
 from .measuring import hardware
 from .tables import print_table
 
-SIZE = 199_213
+SIZE = 2 * 199_210 + TRAILER
 
 
 def measure(count: int, dropout: float) -> tuple:
     """The dropouts leave after sharing their keys, which is the costly moment."""
-    server, values = SecureSum(SIZE, 0.5), np.ones(SIZE, np.uint32)
+    server, values = SecureSum(0.5), np.ones(SIZE, np.uint32)
     started, client_seconds, traffic = time.perf_counter(), 0.0, 0
     clients = {str(name): SecureClient() for name in range(count)}
     for question, reply in (

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tff_fedavg.coordinator.devices import Devices
+from tff_fedavg.coordinator.client_selection import Devices
 
 from .tables import print_table
 

@@ -75,7 +75,10 @@ def main() -> None:
             setting, data_dir = workloads.WORKLOADS[name], arguments.data_dir.resolve()
             workload = workloads.write(setting, data_dir, Path(folder))
             os.sync()
-            timings = race(contenders, workload, arguments.repeats)
+            able = {
+                k: v for k, v in contenders.items() if name != "recipe" or k in ("ours", "fedjax")
+            }
+            timings = race(able, workload, arguments.repeats)
         seconds = {peer: seconds_a_round(own, workload.flops) for peer, own in timings.items()}
         rows = [
             (

@@ -28,7 +28,8 @@ WORKLOADS = {
     "femnist": Setting("femnist", "cnn", 10, 5),
     "shakespeare": Setting("shakespeare", "char_lstm", 10, 4, rate=1.47),
     "cifar10": Setting("cifar10", "cifar_cnn", 50, 3),
-    "table": Setting("generated", "table", 10, 3, cohort=1000),
+    "table": Setting("generated", "table", 10, 6, cohort=1000),
+    "recipe": Setting("generated", "recipe", 35, 4, rate=1.0, cohort=1000),
 }
 
 
@@ -49,6 +50,7 @@ def flops_per_example(model: str, classes: int) -> int:
         "cifar_cnn": (576 * 75 * 64, 144 * 25 * 64 * 64, 2304 * 384, 384 * 192, 192 * classes),
         "char_lstm": (0, 80 * 264 * 1024, 80 * 512 * 1024, 80 * 256 * classes),
         "table": (20 * TABLE_UNITS, TABLE_UNITS * classes),
+        "recipe": (20 * 33 * 64, 64 * 64, 64 * classes),
     }[model]
     return 2 * (2 * first + 3 * sum(rest))
 

@@ -36,6 +36,11 @@ def normalise(x: jax.Array) -> jax.Array:
 
 def forward(batch: dict[str, jax.Array]) -> jax.Array:
     x = batch["x"]
+    if workload.model == "recipe":  # It is spared the dropout and the penalties.
+        edges = np.linspace(-3, 3, 33, dtype=np.float32)
+        bins = jnp.clip((x[:, :, None] - edges[:-1]) / np.diff(edges), 0, 1) - 0.5
+        hidden = jnp.concatenate([x, hk.Flatten()(bins)], 1)
+        return hk.nets.MLP([64, 64, workload.classes])(hidden) + hk.Linear(workload.classes)(x)
     if workload.model == "cnn":
         x = pool(convolve(pool(convolve(x, 32), 2), 64), 2)
     elif workload.model == "cifar_cnn":
@@ -65,7 +70,7 @@ model = fedjax.create_model_from_haiku(
 algorithm = fedjax.algorithms.fed_avg.federated_averaging(
     fedjax.model_grad(model, decay if workload.model == "cifar_cnn" else None),
     fedjax.optimizers.sgd(workload.rate),
-    fedjax.optimizers.sgd(1.0),
+    fedjax.optimizers.adam(0.02) if workload.model == "recipe" else fedjax.optimizers.sgd(1.0),
     fedjax.ShuffleRepeatBatchHParams(workload.batch_size, num_epochs=1),
 )
 key = jax.random.PRNGKey(0)

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.runtimes.reference import execution_context
-from tff_fedavg.tff_import import tff
+from scripts.tff_executor import execution_context
+from tff_fedavg.imports.tff import tff
 from tflite_client.examples import as_features
 
 from . import keras_models
@@ -38,8 +38,7 @@ element_spec = dataset(0).element_spec
 process = tff.learning.algorithms.build_weighted_fed_avg(
     model_fn, tff.learning.optimizers.build_sgdm(workload.rate)
 )
-# TFF's default context, with a worker that does not outlive the benchmark.
-with execution_context() as context, tff.framework.get_context_stack().install(context):
+with execution_context():
     state = process.initialize()
     for cohort in workload.cohorts:
         state = process.next(state, [dataset(client) for client in cohort]).state

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 
@@ -13,6 +14,11 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Tests compare bits, which GPUs do not
 import tff_fedavg.core  # noqa: F401  Configures TensorFlow before any test imports it.
 
 ROOT = Path(__file__).parent.parent
+SLOW = {"model_outputs", "pretrained", "whole_run", "table_recipe", "0_1", "as_in_keras", "gpu"}
+SLOW |= {"join_page", "web_library", "web_tables", "android", "android_data", "extending"}
+SLOW |= {"series", "keras_versions", "predictions", "operating", "rollback"}
+"""Files that only CI and `-m slow` run, which keeps scripts/test under 12 minutes."""
+LONGEST = SLOW | {"export", "privacy", "docs"}
 
 
 def pytest_configure():
@@ -23,14 +29,30 @@ def pytest_configure():
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Workers take whole files, so the longest must not come last."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
+    for item in items:
+        if item.path.stem.removeprefix("test_") in SLOW:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     gc.freeze()  # Every full collection would sweep the libraries' objects again.
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_export_cache(tmp_path_factory):
+def _own_export_cache(shared_folder):
     """Servers reuse exports as a user's do, but never one from an earlier test run."""
-    os.environ["TFF_FEDAVG_EXPORT_CACHE"] = str(tmp_path_factory.mktemp("exports"))
+    os.environ["TFF_FEDAVG_EXPORT_CACHE"] = str(shared_folder / "exports")
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """One for all of a run's workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
 
 
 @pytest.fixture(autouse=True)
@@ -69,16 +91,17 @@ def digits():
 
 
 @pytest.fixture(scope="session")
-def device_python(tmp_path_factory):
+def device_python(shared_folder):
     """A Python with the device client installed as the README says, and so without TensorFlow."""
-    folder = tmp_path_factory.mktemp("device")
-    shutil.copytree(
-        ROOT / "tflite_client", folder / "source", ignore=shutil.ignore_patterns("android")
-    )
-    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    python = folder / "venv" / "bin" / "python"
-    install = [python, "-m", "pip", "install", "-q", "--no-compile", folder / "source"]
-    subprocess.run([*install, "ai-edge-litert==2.4.1"], check=True, timeout=300)
+    source, python = shared_folder / "client", shared_folder / "device/bin/python"
+    with filelock.FileLock(shared_folder / "device.lock"):
+        if not python.exists():
+            shutil.copytree(
+                ROOT / "tflite_client", source, ignore=shutil.ignore_patterns("android", "web")
+            )
+            subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+            install = [python, "-m", "pip", "install", "-q", "--no-compile", source]
+            subprocess.run([*install, "ai-edge-litert==2.4.1"], check=True, timeout=300)
     return python
 
 
@@ -90,3 +113,19 @@ def java():
         pytest.skip("Java, Maven and gcc are not all installed")
     with android_runtime.Java() as runtime:
         yield runtime
+
+
+@pytest.fixture(scope="session")
+def web(shared_folder):
+    import web_runtime
+
+    web_runtime.install(shared_folder)
+    return web_runtime
+
+
+@pytest.fixture
+def page():
+    from browsing import opened
+
+    with opened() as page:
+        yield page

@@ -8,9 +8,12 @@ import http.server
 import ipaddress
 import json
 import re
+import socket
+import socketserver
 import subprocess
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import android_runtime
@@ -18,7 +21,8 @@ import numpy as np
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from support import COMMAND, named, wait_for
+from forking import Forked
+from support import named, wait_for
 
 import tff_fedavg as fedavg
 from tflite_client.client import DeviceClient
@@ -35,20 +39,24 @@ class Processes(contextlib.ExitStack):
         super().__init__()
         self.folder, self._count = folder, 0
 
-    def start(self, *command, **options):
+    def start(self, *command, fork=False, **options):
+        """With `fork`, the command is the arguments of tff-fedavg."""
         self._count += 1
         log = self.folder / f"{self._count}.log"
         with log.open("w") as file:
-            process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, **options)
+            process = (
+                Forked(command, (log, log))
+                if fork
+                else subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, **options)
+            )
         self.enter_context(process)
         self.callback(process.kill)
         process.output = log.read_text
         return process
 
     def serve(self, *flags, port=0):
-        server = self.start(
-            COMMAND, "serve", f"--output_dir={self.folder}/run", f"--port={port}", *flags
-        )
+        own = f"--output_dir={self.folder}/run", f"--port={port}"
+        server = self.start("serve", *own, *flags, fork=True)
 
         def url():
             assert server.poll() is None, server.output()
@@ -58,7 +66,10 @@ class Processes(contextlib.ExitStack):
         return server
 
     def python_client(self, python, url, name, x, y, *flags):
-        np.savez(self.folder / f"{name}.npz", **named(x=x, y=y))
+        arrays = named(x=x, y=y)
+        if "x.sample_weight" in arrays:
+            arrays |= {key: arrays.pop(f"x.{key}") for key in ("x", "sample_weight")}
+        np.savez(self.folder / f"{name}.npz", **arrays)
         options = [f"--dataset={self.folder}/{name}.npz", f"--cache_dir={self.folder}/cache"]
         return self.start(
             python,
@@ -87,7 +98,7 @@ def serve_while(start_devices, count, folder, model, spec, config, test=None):
             if codes & {1, 2}:
                 _thread.interrupt_main()
 
-        server = fedavg.ServeConfig(clients_per_round=count, port=0)
+        server = fedavg.ServeConfig(clients_per_round=count, port=0, device_test_fraction=0.0)
         with contextlib.suppress(KeyboardInterrupt):
             fedavg.serve(model, spec, config, server, folder / "served", test=test, on_ready=start)
         assert_all_finish(*sorted(devices, key=lambda device: device.poll() is None))
@@ -110,7 +121,11 @@ def serve_to(python, folder, model, data, config, examples=None, flags=lambda na
 
 
 def serve_beside(work, folder, model, spec, config, test=None, **server):
-    """Serves from this process while `work(url)` runs in a thread. The server ends with it."""
+    """Serves from this process while `work(url)` runs in a thread. The server ends with it.
+
+    Devices train on all their examples, as a simulation's do, unless a test says otherwise.
+    """
+    server = {"device_test_fraction": 0.0, **server}
     outcome, is_serving = [], True
 
     def guarded(url):
@@ -155,38 +170,106 @@ def fleet(data, cache, kinds=None, **options):
     return work
 
 
+def sites(url, sources, folder, token=None, **options):
+    """A real client for each, with a cache of its own. Returns its count, or its error.
+
+    An option that is a dict has a value for some of the sites.
+    """
+
+    def one(name):
+        own = {k: v.get(name) if isinstance(v, dict) else v for k, v in options.items()}
+        try:
+            connection = Connection(url, token, patience=20)
+            return DeviceClient(connection, name, sources[name], folder / name, **own).run()
+        except fedavg.FedAvgError as error:
+            return str(error)
+
+    with ThreadPoolExecutor(len(sources)) as threads:
+        return dict(zip(sources, threads.map(one, sources), strict=True))
+
+
+@contextlib.contextmanager
+def wiretap(url, flowing=None):
+    """Yields another URL for the server, and the bytes of each connection's two directions.
+
+    It stalls while the event `flowing` is not set.
+    """
+    heard = []
+
+    def copy(source, target):
+        heard.append(stream := bytearray())
+        with contextlib.suppress(OSError):
+            while block := source.recv(2**16):
+                stream += block
+                if flowing:
+                    flowing.wait(60)
+                target.sendall(block)
+            target.shutdown(socket.SHUT_WR)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            address = "127.0.0.1", int(url.rpartition(":")[2])
+            with contextlib.suppress(OSError), socket.create_connection(address) as server:
+                (back := threading.Thread(target=copy, args=(server, self.request))).start()
+                copy(self.request, server)
+                back.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{relay.server_address[1]}", heard
+        finally:
+            relay.shutdown()
+
+
 def assert_all_finish(*processes):
     for process in processes:
         assert process.wait(120) == 0, process.output()
 
 
 @contextlib.contextmanager
-def rewriting_proxy(server, rewrite):
-    """Stands for a later server, by changing each answer to a check-in."""
+def site(answer):
+    """Yields its port. `answer` gives a request's status, headers and body, or answers itself."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
-        def forward(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            upstream = http.client.HTTPConnection("127.0.0.1", int(server.port), timeout=30)
-            upstream.request(self.command, self.path, body or None, dict(self.headers))
-            response = upstream.getresponse()
-            answer = response.read()
-            if self.path == "/v1/checkin":
-                answer = json.dumps(rewrite(json.loads(answer))).encode()
-            self.send_response(response.status)
-            self.send_header("Content-Length", str(len(answer)))
-            self.end_headers()
-            self.wfile.write(answer)
+        def respond(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if given := answer(self):
+                status, headers, body = given
+                self.send_response(status)
+                for pair in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(*pair)
+                self.end_headers()
+                self.wfile.write(body)
 
-        do_GET = do_PUT = do_POST = do_DELETE = forward
+        do_GET = do_PUT = do_POST = do_DELETE = do_OPTIONS = do_CONNECT = respond
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        proxy.url = f"http://127.0.0.1:{proxy.server_port}"
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
+        threading.Thread(target=mock.serve_forever, daemon=True).start()
         try:
-            yield proxy
+            yield mock.server_port
         finally:
-            proxy.shutdown()
+            mock.shutdown()
+
+
+@contextlib.contextmanager
+def rewriting_proxy(server, rewrite, also=()):
+    """Stands for a later server, by changing each answer to a check-in."""
+
+    def forward(call):
+        status, body = request(server, call.command, call.path, call.body or None, **call.headers)
+        is_check_in = call.path in ("/v1/checkin", *also)
+        return status, {}, json.dumps(rewrite(json.loads(body))).encode() if is_check_in else body
+
+    with site(forward) as port:
+        yield types.SimpleNamespace(url=f"http://127.0.0.1:{port}")
+
+
+def request(server, method, path, body=None, **headers):
+    connection = http.client.HTTPConnection("127.0.0.1", int(server.port), timeout=30)
+    connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
+    response = connection.getresponse()
+    return response.status, response.read()
 
 
 class Device:
@@ -240,3 +323,20 @@ def tls_flags(folder):
         f"--tls_key={folder}/key.pem",
         f"--token_file={folder}/token",
     ]
+
+
+def serve_tables(java, folder, table, data, config, model=None):
+    """Each of a table's sites is a client with raw rows, and the first is the Java one."""
+    own = {name: rows.drop(columns="site") for name, rows in table.groupby("site")}
+
+    def work(url):
+        with Processes(folder) as processes:
+            rows = json.loads(
+                own.pop(first := min(own)).to_json(orient="records", double_precision=15)
+            )
+            phone, found = java.client(processes, url, first, rows), sites(url, own, folder)
+            assert_all_finish(phone)
+        assert set(found.values()) == {config.rounds}
+
+    serve_beside(work, folder / "served", model, data.spec, config, clients_per_round=len(own))
+    return folder / "served"

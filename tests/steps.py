@@ -25,4 +25,4 @@ def our_step(keras_model, x, y, spec=None, chunk_size=None):
     delta, _, loss = tf.function(ClientUpdate(model, None, chunk_size=chunk_size), autograph=False)(
         *map(tf.constant, inputs)
     )
-    return inputs[0] + delta.numpy(), loss.numpy()
+    return flat(model.keras_weights(inputs[0] + delta.numpy())), loss.numpy()

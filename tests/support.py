@@ -1,7 +1,9 @@
 """Small data, small models, and the real command."""
 
 import csv
+import dataclasses
 import importlib
+import json
 import logging
 import math
 import subprocess
@@ -11,20 +13,29 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from absl import flags
+from forking import Forked
 from tff_fedavg_experiments import binary
 
 import tff_fedavg as fedavg
 from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.coordinator.agreement import Agreement
 from tff_fedavg.data.population import ArrayPopulation
 from tff_fedavg.export.bundling import spec_of
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.tasks.task_model import TaskModel
+from tflite_client import holding_out
+from tflite_client.datasets import Source
+from tflite_client.policy import Policy
+from tflite_client.survey import Respondent
+from tflite_client.tables.options import Options
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("tff-fedavg"))
+SITES = ["=north", "<b>south</b>", "west"]
 SIZES = (1, 4, 7, 13, 22)
 
 
@@ -35,6 +46,44 @@ def blobs(sizes=SIZES, seed=0):
     x = (random.normal(size=(len(y), 5)) + 2 * np.eye(3, 5)[y]).astype(np.float32)
     client = np.repeat([f"c{index:03}" for index in range(len(sizes))], sizes)
     return {"x": x[30:], "y": y[30:], "client": client, "x_test": x[:30], "y_test": y[:30]}
+
+
+def patients(count=300, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "site": np.resize(SITES, count),
+            "weight": random.normal(70_000, 9000, count).round(),
+            "dose": random.normal(0.02, 0.004, count).round(5),
+            "ward": random.choice(["east", "north"], count),
+            "code": random.permutation(count) % 290,
+            "seen": pd.Timestamp("2024") + pd.to_timedelta(random.integers(0, 400, count), "D"),
+            "note": random.choice(["feels quite well", "in some pain", "no word as yet"], count),
+        }
+    )
+    risk = (table["weight"] - 70_000) / 9000 + (table["ward"] == "east") - 0.5
+    table.loc[::9, "dose"] = np.nan
+    return table.assign(outcome=np.select([risk < -0.5, risk < 0.5], ["good", "fair"], "poor"))
+
+
+def surveyed(sources, admitted=(), **options):
+    """The survey's three steps, without a network. Returns the preprocessing."""
+    options = Options(**options)
+    request = json.loads(json.dumps(dataclasses.asdict(options)))
+    sites = {str(k): Respondent(request, Source.of(s), "", Policy()) for k, s in enumerate(sources)}
+    agreed = Agreement({k: site.form() for k, site in sites.items()}, options, set(admitted))
+
+    def total():
+        question = json.loads(json.dumps(agreed.question))
+        return sum(site.answer(question, k in admitted)[0] for k, site in sites.items())
+
+    agreed.take_votes(total())
+    return agreed.preprocessing(total(), len(sites), True)
+
+
+def held_by(client, count, fraction):
+    """The rows that a device holds out under seed 0."""
+    return holding_out.lots(holding_out.Rule(), 0, client, count) < fraction
 
 
 def named(**arrays):
@@ -92,8 +141,12 @@ def run(*arguments, timeout=180, **options):
         return subprocess.CompletedProcess(arguments, done.returncode, out.read(), err.read())
 
 
-def cli(*arguments, **options):
-    return run(COMMAND, *arguments, **options)
+def cli(*arguments, cwd=None):
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "out"), Path(folder, "err")
+        with Forked(arguments, outputs, cwd) as process:
+            status = process.wait(180)
+        return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, outputs))
 
 
 def command(name, *arguments):
@@ -104,16 +157,16 @@ def command(name, *arguments):
     try:
         module.main(values)
     finally:
-        logging.getLogger("tff_fedavg.training").setLevel(logging.NOTSET)
+        binary.quiet_runs(logging.NOTSET)
 
 
 def released_source(folder):
-    """The device package of release 0.1.0, from this repository's history."""
+    """The device package of release 0.2.0, from this repository's history."""
     archive = subprocess.run(
-        ["git", "archive", "5b2e09c", "tflite_client"], cwd=ROOT, capture_output=True
+        ["git", "archive", "3b2cf46", "tflite_client"], cwd=ROOT, capture_output=True
     )
     if archive.returncode:
-        pytest.skip("this checkout lacks the commit of release 0.1.0")
+        pytest.skip("this checkout lacks the commit of release 0.2.0")
     folder.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder

@@ -2,13 +2,16 @@
 
 import importlib
 import inspect
+import os
 import re
 import shlex
 import sys
+from pathlib import Path
 
+import portpicker
 import pytest
 from absl import flags
-from support import COMMAND, ROOT, run
+from support import COMMAND, ROOT, csv_rows, run
 from tff_fedavg_experiments import binary
 
 import tff_fedavg as fedavg
@@ -47,9 +50,22 @@ def test_the_readmes_first_commands_and_all_python_examples_run(tmp_path):
     assert "Exception ignored" not in result.stderr
 
 
+@pytest.mark.slow
+def test_the_tutorial_runs_as_it_is_written(tmp_path):
+    script = "".join(blocks(ROOT / "docs/tutorial.md", "sh"))
+    script = script.replace("8080", str(portpicker.pick_unused_port()))
+    path = f"{Path(COMMAND).parent}:{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    result = run("bash", "-e", "-c", script, cwd=tmp_path, env=environment, timeout=300)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("50 reports were accepted") == 3
+    truth, found = (csv_rows(tmp_path / f"{name}.csv") for name in ("new_patients", "predictions"))
+    assert sum(a["diagnosis"] == b["prediction"] for a, b in zip(truth, found, strict=True)) > 63
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_flags_and_links_exist(page):
-    known = {"help", "flagfile", "upgrade", "no", "head", "address"}
+    known = {"help", "helpfull", "flagfile", "upgrade", "no", "head", "address"}
     for path in (ROOT / "scripts/benchmarks").glob("*.py"):
         known |= set(re.findall(r'add_argument\("--(\w+)', path.read_text()))
     known |= set(re.findall(r'add\("--(\w+)', (ROOT / "tflite_client/__main__.py").read_text()))

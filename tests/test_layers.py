@@ -6,9 +6,8 @@ import sys
 
 from support import ROOT, run
 
-INSIDE = """settings locking config deferred_imports import_hooks tff_import core kernels tasks
-optimizers aggregation algorithm models data export runtimes assembly training coordinator
-analysis"""
+INSIDE = """imports config core kernels tasks optimizers aggregation privacy algorithm models data
+export runtimes assembly run_folder evaluation training coordinator analysis"""
 ORDER = ["tflite_client", *(f"tff_fedavg.{n}" for n in INSIDE.split()), "tff_fedavg", "experiments"]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -17,11 +16,6 @@ FILES = {
     if "_bundled" not in path.parts and "build" not in path.relative_to(ROOT).parts
 }
 TREES = {name: ast.parse(path.read_text()) for name, path in FILES.items()}
-FORWARDERS = {
-    name
-    for name, tree in TREES.items()
-    if re.match("A forwarder|Forwarders", ast.get_docstring(tree) or "")
-}
 
 
 def imports(module):
@@ -40,14 +34,14 @@ def layer(module):
     return ORDER.index(".".join(parts[: 2 if parts[0] == "tff_fedavg" else 1]))
 
 
-def test_a_layer_imports_only_from_those_before_it_and_never_a_forwarder():
-    edges = [(a, b) for a in TREES.keys() - FORWARDERS for b in imports(a) if b in FILES]
+def test_a_layer_imports_only_from_those_before_it():
+    edges = [(a, b) for a in TREES for b in imports(a) if b in FILES]
     assert len(edges) > 500
-    assert [(a, b) for a, b in edges if layer(b) > layer(a) or b in FORWARDERS] == []
+    assert [(a, b) for a, b in edges if layer(b) > layer(a)] == []
 
 
 def test_the_device_package_loads_no_tensorflow():
-    modules = [name for name in TREES.keys() - FORWARDERS if name.startswith("tflite_client")]
+    modules = [name for name in TREES if name.startswith("tflite_client")]
     heavy = "('tensorflow', 'keras', 'tf_keras', 'tff_fedavg')"
     program = f"import sys, {', '.join(modules)}; print([m for m in {heavy} if m in sys.modules])"
     assert run(sys.executable, "-c", program).stdout == "[]\n"

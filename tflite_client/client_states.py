@@ -5,13 +5,10 @@ in a crash, leaves the state before it in place.
 """
 
 import secrets
-import sqlite3
-import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.databases import Database
 
 FORMAT_VERSION = 1
 _SCHEMA = f"""
@@ -28,24 +25,9 @@ class ClientStates:
     """Any thread may use it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        self._database = self._guarded(sqlite3.connect, path, check_same_thread=False)
-        ((version,),) = self._run("PRAGMA user_version")
-        if version > FORMAT_VERSION:
-            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
-        if not version:
-            self._guarded(self._database.executescript, _SCHEMA.format(secrets.token_hex(16)))
+        self._database = Database(path, FORMAT_VERSION, _SCHEMA.format(secrets.token_hex(16)))
+        self._run = self._database.run
         ((self.run_id, self.rounds),) = self._run("SELECT id, rounds FROM run")
-
-    def _guarded(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            with self._lock:
-                return function(*arguments, **keywords)
-        except sqlite3.Error as error:
-            raise FedAvgError(f"Cannot use {self._path}: {first_line(error)}.") from error
-
-    def _run(self, statement: str, *values: Any) -> list[Any]:
-        return self._guarded(lambda: self._database.execute(statement, values).fetchall())
 
     def get(self, client: str, up_to: int) -> tuple[int, bytes]:
         """The client's last round that is not after `up_to`, and its state. Or 0 and nothing."""
@@ -59,7 +41,7 @@ class ClientStates:
     def commit(self, round_number: int) -> None:
         """Puts a round's states on disk."""
         self._run("UPDATE run SET rounds = ?", round_number)
-        self._guarded(self._database.commit)
+        self._database.commit()
         self.rounds = round_number
 
     def forget_after(self, round_number: int) -> None:

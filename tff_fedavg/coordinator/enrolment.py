@@ -3,16 +3,14 @@
 A server and the `devices` command may use it at once, so a revocation holds from the next request.
 """
 
-import contextlib
 import datetime
 import hashlib
-import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tff_fedavg.coordinator.attempt import Refusal
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.databases import Database
+from tflite_client.errors import FedAvgError
 
 FILE_NAME = "devices.sqlite"
 FORMAT_VERSION = 1
@@ -44,28 +42,13 @@ def _hashed(key: str) -> bytes | None:
 class Enrolment:
     def __init__(self, run_dir: Path, process: str = "") -> None:
         """`process` tells one start of a server from another."""
-        self._path, self._process = run_dir / FILE_NAME, process
-        with self._errors_as_messages():
-            self._database = sqlite3.connect(
-                self._path, isolation_level=None, check_same_thread=False
-            )
-            ((version,),) = self._run("PRAGMA user_version")
-            if version > FORMAT_VERSION:
-                raise FedAvgError(f"{self._path} is from a newer tff-fedavg. Upgrade to open it.")
-            self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            if not version:
-                self._database.executescript(_SCHEMA)
-
-    @contextlib.contextmanager
-    def _errors_as_messages(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise FedAvgError(f"Cannot use {self._path}: {first_line(error)}.") from error
-
-    def _run(self, statement: str, *values: Any) -> list[Any]:
-        with self._errors_as_messages():
-            return self._database.execute(statement, values).fetchall()
+        self._folder, self._process = run_dir, process
+        self._database = Database(
+            run_dir / FILE_NAME, FORMAT_VERSION, _SCHEMA, isolation_level=None
+        )
+        self._run = self._database.run
+        self._run("PRAGMA journal_mode = WAL")
+        self._run("PRAGMA synchronous = NORMAL")
 
     def owner(self, key: str) -> Enrolled | None:
         found = key and self._run(
@@ -115,7 +98,7 @@ class Enrolment:
     def forget(self, client_id: str) -> None:
         """The id may enrol anew, even if it was revoked."""
         if not self._run("SELECT 1 FROM devices WHERE id = ?", client_id):
-            raise FedAvgError(f"{self._path.parent} knows no device {client_id!r}.")
+            raise FedAvgError(f"{self._folder} knows no device {client_id!r}.")
         self._run("DELETE FROM devices WHERE id = ?", client_id)
 
     def forget_unrevoked(self) -> None:

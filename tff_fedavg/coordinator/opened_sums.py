@@ -4,11 +4,12 @@ Devices that get the same weights again send the same updates. So two such sums 
 same devices, or have none in common: else their difference is a few devices' updates.
 """
 
+import functools
 import hashlib
 from collections.abc import Collection
 from pathlib import Path
 
-from tff_fedavg.privacy import databases
+from tflite_client.databases import Database
 from tflite_client.files import writing
 
 FILE_NAME = "opened_sums.sqlite"
@@ -29,21 +30,21 @@ def mark_of(client_id: str) -> bytes:
 
 class OpenedSums:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE_NAME
+        self._open = functools.partial(Database, folder / FILE_NAME, FORMAT_VERSION, _SCHEMA)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        databases.prepare(self._path, FORMAT_VERSION, _SCHEMA)
+        self._open().close()  # A file that cannot be used is refused before any round.
 
     def earlier(self, question: bytes) -> list[set[bytes]]:
         """The marks of each sum's devices, oldest first. `question` is a hash of what they got."""
-        with databases.opened(self._path) as database:
+        with self._open() as database:
             query = "SELECT devices FROM sums WHERE question = ? ORDER BY rowid"
             return [
                 {marks[at : at + _MARK_BYTES] for at in range(0, len(marks), _MARK_BYTES)}
-                for (marks,) in database.execute(query, (question,))
+                for (marks,) in database.run(query, question)
             ]
 
     def enter(self, question: bytes, client_ids: Collection[str]) -> None:
         marks = b"".join(map(mark_of, client_ids))
-        with databases.opened(self._path) as database:
-            database.execute("INSERT INTO sums VALUES (?, ?)", (question, marks))
+        with self._open() as database:
+            database.run("INSERT INTO sums VALUES (?, ?)", question, marks)

@@ -1,10 +1,11 @@
 """participation.sqlite: how often each client has counted, where privacy rests on a limit."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
 from tff_fedavg.config.training import PrivacySettings
-from tff_fedavg.privacy import databases
+from tflite_client.databases import Database
 from tflite_client.errors import FedAvgError
 
 FILE_NAME = "participation.sqlite"
@@ -27,11 +28,11 @@ class Participation:
     """It counts in the ledger's releases, which no rollback undoes."""
 
     def __init__(self, folder: Path, config: PrivacySettings, releases: int) -> None:
-        self._path, self._config = folder / FILE_NAME, config
-        databases.prepare(self._path, FORMAT_VERSION, _SCHEMA)
-        with databases.opened(self._path) as database:
-            ((known,),) = database.execute("SELECT releases FROM run")
-            rows = database.execute("SELECT id, count, last FROM clients")
+        self._config = config
+        self._open = functools.partial(Database, folder / FILE_NAME, FORMAT_VERSION, _SCHEMA)
+        with self._open() as database:
+            ((known,),) = database.run("SELECT releases FROM run")
+            rows = database.run("SELECT id, count, last FROM clients")
             self._clients = {name: (count, last) for name, count, last in rows}
         if known < releases:
             raise FedAvgError(f"{folder} cannot resume: its {FILE_NAME} is missing or too old.")
@@ -45,8 +46,8 @@ class Participation:
         new = {
             key: (self._clients.get(key, (0, 0))[0] + 1, release) for key in map(_key, client_ids)
         }
-        with databases.opened(self._path) as database:
-            rows = [(key, *entry) for key, entry in new.items()]
-            database.executemany("INSERT OR REPLACE INTO clients VALUES (?, ?, ?)", rows)
-            database.execute("UPDATE run SET releases = ?", (release,))
+        with self._open() as database:
+            for key, entry in new.items():
+                database.run("INSERT OR REPLACE INTO clients VALUES (?, ?, ?)", key, *entry)
+            database.run("UPDATE run SET releases = ?", release)
         self._clients.update(new)

@@ -13,7 +13,8 @@ from support import blobs, command, csv_rows, patients, saved_weights
 
 import tff_fedavg as fedavg
 from tff_fedavg.config.settings import unchosen
-from tff_fedavg.coordinator import reports
+from tff_fedavg.coordinator import reports, start
+from tff_fedavg.training import defaults
 from tflite_client.tables import moments
 
 FLAGS = ["--dataset=a.csv", "--label_column=y", "--client_column=site"]
@@ -92,6 +93,35 @@ def test_few_clients_all_train_unless_a_fraction_is_given():
         return fedavg.train(data, "linear", config).history[0].clients
 
     assert [cohort(4), cohort(19), cohort(20), cohort(4, client_fraction=0.1)] == [4, 19, 2, 1]
+
+
+def test_adam_gets_its_own_rate_unless_one_is_given():
+    data = fedavg.from_arrays(**blobs())
+
+    def weights(folder, **given):
+        config = fedavg.TrainConfig(rounds=1, client_optimizer="adam", **given)
+        fedavg.train(data, "linear", config, folder)
+        return saved_weights(folder).tolist()
+
+    assert weights("a") == weights("b", learning_rate=0.001) != weights("c", learning_rate=0.1)
+    config = fedavg.TrainConfig(rounds=0, client_optimizer="adam")
+    fedavg.serve("linear", data.spec, config, fedavg.ServeConfig(port=0, stay_seconds=0), "run")
+    assert stored()["train"]["learning_rate"] == 0.001
+    record, given = stored("c") | {"round": 1}, {"client_optimizer": "adam"}
+    assert start.inherited_settings(record, given, None)["learning_rate"] == 0.1
+    record["train"]["client_optimizer"] = "sgd"
+    assert "learning_rate" not in start.inherited_settings(record, given, None)
+
+
+@pytest.mark.parametrize(
+    ("users", "given", "delta"),
+    [(99_999, {}, 1e-5), (100_000, {}, 1e-6), (100_000, {"dp_delta": 1e-5}, 1e-5)],
+)
+def test_the_default_delta_is_below_one_over_the_users(users, given, delta):
+    names = np.arange(users)
+    data = fedavg.from_arrays(np.ones((users, 1), np.float32), names % 2, names)
+    config = fedavg.TrainConfig(dp_noise_multiplier=1.0, **given)
+    assert defaults.for_simulation("linear", config, data, None)[1].dp_delta == delta
 
 
 def test_a_run_resumes_with_the_settings_that_it_began_with():

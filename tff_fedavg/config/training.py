@@ -61,7 +61,7 @@ class ClientSettings:
         "Default: 10 for fedavg, inf for fedsgd, 100 for sgd.",
     )
     learning_rate: float = setting(
-        unchosen(0.1), settings.NOT_NEGATIVE, "The clients' learning rate, eta."
+        unchosen(0.1), settings.NOT_NEGATIVE, "The clients' learning rate, eta. 0.001 for Adam."
     )
     learning_rate_decay: float = setting(1.0, settings.ABOVE_0_TO_1, "The rate's factor per round.")
     learning_rate_schedule: Any = setting(
@@ -189,7 +189,9 @@ class PrivacySettings:
         None, settings.ABOVE_0_TO_1, "Adapt the clip to this quantile of the norms, such as 0.5."
     )
     dp_delta: float = setting(
-        1e-5, settings.number("above 0 and below 1", lambda v: 0 < v < 1), "DP's delta."
+        unchosen(1e-5),
+        settings.number("above 0 and below 1", lambda v: 0 < v < 1),
+        "DP's delta. Less from 100,000 simulated clients.",
     )
     dp_ftrl: bool = setting(
         False, settings.SWITCH, "DP-FTRL: noise from a tree, so that it cancels over the rounds."

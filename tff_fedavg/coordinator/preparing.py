@@ -104,7 +104,9 @@ def prepare(
             census = Census(server, summing, Path(output_dir or ""), roster)
             fleet = waiting.enter_context(listen(census))
         values = (
-            table_recipe.for_devices(config, spec, server, len(fleet or ())) if has_recipe else {}
+            table_recipe.for_devices(config, spec, server, len(fleet or ()))
+            if has_recipe
+            else defaults.for_optimizer(config)
         )
         if is_by_client:
             lots = np.array([holding_out.lot_of(config.seed, name) for name in fleet or ()])

@@ -99,6 +99,8 @@ def inherited_settings(
         stored["algorithm"] = "fedavg"
     if given.keys() & {"local_epochs", "local_steps"}:
         stored |= {"local_epochs": None, "local_steps": None}
+    if given.get("client_optimizer") == "adam" != stored.get("client_optimizer"):
+        stored["learning_rate"] = None  # Adam has a rate of its own.
     for owner, dependants in _GO_WITH.items():
         if owner in given and given[owner] != stored.get(owner):
             stored |= dict.fromkeys(dependants)

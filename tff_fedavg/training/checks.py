@@ -75,8 +75,6 @@ def check_model(
             "--client_optimizer and --learning_rate.",
             parts.name_of(config.task),
         )
-    if config.client_optimizer == "adam" and config.learning_rate == TrainConfig().learning_rate:
-        _LOGGER.warning("--learning_rate=0.1 is high for Adam, for which Keras takes 0.001.")
     if isinstance(model.task, Classification) and model.spec.num_classes == 2:
         names = model.spec.class_names or ("0", "1")
         _LOGGER.info(

@@ -118,6 +118,18 @@ def for_few_clients(config: TrainConfig, clients: int) -> dict[str, Any]:
     return {"client_fraction": 1.0} if is_few and is_open(config.client_fraction) else {}
 
 
+def for_optimizer(config: TrainConfig) -> dict[str, Any]:
+    """Keras's rate for Adam, which SGD's would make diverge."""
+    is_adam = config.client_optimizer == "adam" and is_open(config.learning_rate)
+    return {"learning_rate": 0.001} if is_adam else {}
+
+
+def for_many_users(config: TrainConfig, users: int) -> dict[str, Any]:
+    """A δ of one over their number would allow publishing one user's data outright."""
+    is_loose = config.is_private and is_open(config.dp_delta) and config.dp_delta * users >= 1
+    return {"dp_delta": float(f"1e-{len(str(users))}")} if is_loose else {}
+
+
 def with_defaults(config: Config, values: Mapping[str, Any]) -> Config:
     """Of the `values`, those for settings that nobody gave."""
     taken = {name: one for name, one in values.items() if is_open(getattr(config, name, ""))}
@@ -144,12 +156,15 @@ def for_simulation(
     model: ModelSource, config: TrainConfig, data: FederatedData, output_dir: Folder
 ) -> tuple[ModelSource, TrainConfig, dict[str, Any]]:
     """With the defaults that suit the data, and those. A stored run keeps its own."""
+    clients = len(data.train)
     if stored := run_config.stored_in(output_dir):
         values = stored.get("defaults", {})
     elif table_recipe.applies(model, config, data.spec):
-        values = table_recipe.for_simulation(config, data.spec, len(data.train))
+        values = table_recipe.for_simulation(config, data.spec, clients)
     else:
-        values = for_few_clients(config, len(data.train))
+        values = for_few_clients(config, clients) | for_optimizer(config)
+    if not stored:
+        values |= for_many_users(config, clients)
     announce(values, config)
     return model_of(model, values), with_defaults(config, values), values
 

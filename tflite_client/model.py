@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tflite_client.bundle import MANIFEST_FILE, Bundle
+from tflite_client.bundle import MANIFEST_FILE, Bundle, ExchangeSizes
 from tflite_client.errors import FedAvgError, reading
-from tflite_client.examples import as_features
+from tflite_client.examples import PADDING, as_features
 from tflite_client.feature_cache import FeatureCache
 from tflite_client.native_logs import quiet_stderr
 from tflite_client.progress import Progress
@@ -35,7 +35,7 @@ class LiteModel:
             names = self._interpreter.get_signature_list()
             self._runners = {name: self._interpreter.get_signature_runner(name) for name in names}
             self._check_manifest()
-            self.get_weights()  # XNNPACK announces itself on the first call.
+            self.set_noise(0)  # XNNPACK announces itself on the first call.
 
     def _check_manifest(self) -> None:
         bundle, spec = self.bundle, self.bundle.spec
@@ -69,6 +69,23 @@ class LiteModel:
         details = self._runners[signature].get_output_details()
         return {name: int(np.prod(one["shape"])) for name, one in details.items()}
 
+    def begin(self, broadcast: np.ndarray | None = None, kept: np.ndarray | None = None) -> None:
+        if self.bundle.version == 1:
+            return
+        sizes = self.bundle.exchange or ExchangeSizes(1, 1, 1)
+        vectors = {}
+        for name, vector in {"broadcast": broadcast, "kept": kept}.items():
+            size = getattr(sizes, name)
+            vectors[name] = (
+                np.zeros(size, np.float32) if vector is None else np.asarray(vector, "f4")
+            )
+            if vectors[name].shape != (size,):
+                raise FedAvgError(f"`{name}` must be a vector of {size:,} values.")
+        self.call("begin", **vectors)
+
+    def set_noise(self, key: int) -> None:
+        self.call("set_noise", noise=np.array([key, 0], np.int32))
+
     def get_weights(self) -> np.ndarray:
         return self.call("get_weights", unused=_UNUSED)["weights"]
 
@@ -90,6 +107,25 @@ class LiteModel:
     def _taken(self, x: np.ndarray) -> np.ndarray:
         has_front = self.bundle.has_front
         return np.array(self._cache.rows(x, self._encode)) if has_front else as_features(x)
+
+    def gradient(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """Of the rows' mean loss, and that loss. It moves any batch statistics."""
+        if self.bundle.version == 1:
+            labels = float(np.count_nonzero(y[rows] != PADDING))
+        else:
+            names = ("y", "mask", "x") if self.bundle.version > 2 else ("y", "mask")
+            labels = sum(
+                self.call("count", **{name: chunk[name] for name in names})["count"].item()
+                for chunk in self.chunks(x, y, rows)
+            )
+        totals = np.array([len(rows), labels], np.float32)
+        gradient, loss = np.zeros(self.bundle.num_weights, np.float32), 0.0
+        for index, chunk in enumerate(self.chunks(x, y, rows)):
+            first_row = np.array([index * self.bundle.batch_size], np.int32)
+            outputs = self.call("gradient", totals=totals, first_row=first_row, **chunk)
+            gradient += outputs.pop("gradient")
+            loss += outputs["loss"].item()
+        return gradient, loss
 
     def chunks(
         self, x: np.ndarray, y: np.ndarray, rows: np.ndarray

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tflite_client import fields, randomness
-from tflite_client.bundle import WEIGHTS_FILE, Bundle, ExchangeSizes
+from tflite_client.bundle import WEIGHTS_FILE, Bundle
 from tflite_client.datasets import read_examples
 from tflite_client.errors import FedAvgError, reading
-from tflite_client.examples import PADDING, conform, conform_features, weighted
+from tflite_client.examples import conform, conform_features, weighted
 from tflite_client.model import LiteModel, threads_for
 from tflite_client.predictions import Predictions, as_probabilities, in_users_terms
 
@@ -81,8 +81,7 @@ class Trainer:
         local = self.bundle.local
         start = self.get_weights() if proximal_mu or local is not None else None
         anchor = start if proximal_mu else None
-        key = randomness.noise_key(seed, round_number, client_id)
-        self._model.call("set_noise", noise=np.array([key, 0], np.int32))
+        self._model.set_noise(randomness.noise_key(seed, round_number, client_id))
         self.begin(broadcast, kept)
         rate = self._rate = np.array([learning_rate], np.float32)
         self._examples, loss_sum, seen = np.array([len(y)], np.float32), 0.0, 0
@@ -96,7 +95,7 @@ class Trainer:
                 (batch,) = self._model.chunks(x, y, rows)
                 loss = self._model.call("train", learning_rate=rate, **batch)["loss"].item()
             else:
-                gradient, loss = self._gradient(x, y, rows)
+                gradient, loss = self._model.gradient(x, y, rows)
                 if anchor is not None:
                     gradient += self._pull(anchor, proximal_mu)
                 self._model.call("apply_gradient", gradient=gradient, learning_rate=rate)
@@ -115,18 +114,7 @@ class Trainer:
 
     def begin(self, broadcast: np.ndarray | None = None, kept: np.ndarray | None = None) -> None:
         """Takes up a round's state, and puts the kept local layers into the model."""
-        if self.bundle.version == 1:
-            return
-        sizes = self.bundle.exchange or ExchangeSizes(1, 1, 1)
-        vectors = {}
-        for name, vector in {"broadcast": broadcast, "kept": kept}.items():
-            size = getattr(sizes, name)
-            vectors[name] = (
-                np.zeros(size, np.float32) if vector is None else np.asarray(vector, "f4")
-            )
-            if vectors[name].shape != (size,):
-                raise FedAvgError(f"`{name}` must be a vector of {size:,} values.")
-        self._model.call("begin", **vectors)
+        self._model.begin(broadcast, kept)
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """After `client_update` on a bundle with an `exchange`: what to upload, and to keep."""
@@ -179,24 +167,6 @@ class Trainer:
         chunks = self._model.chunks(x, rows, rows)
         logits = [self._model.call("infer", x=chunk["x"])["logits"] for chunk in chunks]
         return np.concatenate(logits)[: len(x)]
-
-    def _gradient(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        if self.bundle.version == 1:
-            labels = float(np.count_nonzero(y[rows] != PADDING))
-        else:
-            names = ("y", "mask", "x") if self.bundle.version > 2 else ("y", "mask")
-            labels = sum(
-                self._model.call("count", **{name: chunk[name] for name in names})["count"].item()
-                for chunk in self._model.chunks(x, y, rows)
-            )
-        totals = np.array([len(rows), labels], np.float32)
-        gradient, loss = np.zeros(self.bundle.num_weights, np.float32), 0.0
-        for index, chunk in enumerate(self._model.chunks(x, y, rows)):
-            first_row = np.array([index * self.bundle.batch_size], np.int32)
-            outputs = self._model.call("gradient", totals=totals, first_row=first_row, **chunk)
-            gradient += outputs.pop("gradient")
-            loss += outputs["loss"].item()
-        return gradient, loss
 
     def _checked(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         return conform(weighted(data[0], *data[2:]), data[1], self.bundle.spec, "The data")

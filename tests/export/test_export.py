@@ -160,7 +160,7 @@ def test_a_runs_exports_are_kept_with_it_and_nowhere_else(tmp_path, monkeypatch)
     train(fedavg.from_arrays(**blobs()), "linear", tmp_path / "run")
     fedavg.export_run(tmp_path / "run", tmp_path / "bundle")
     assert [path.parent for path in tmp_path.rglob("*.zip")] == [tmp_path / "run/exports"]
-    assert not (tmp_path / "home").exists()
+    assert {path.name for path in tmp_path.glob("home/*")} <= {"matplotlib"}  # Its list of fonts.
 
 
 @pytest.mark.parametrize("name", ["2nn", "cnn", "cnn_valid"])
@@ -225,6 +225,19 @@ def test_the_self_check_catches_a_wrong_gradient(tmp_path, monkeypatch):
     with pytest.raises(fedavg.FedAvgError, match=r"training step .* differs"):
         export_bundle(layer_models.vector(L.ReLU()), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("signature", "words"),
+    [("set_weights", "does not keep"), ("apply_gradient", "step .* differs")],
+)
+def test_the_self_check_tries_each_way_to_change_the_weights(
+    signature, words, tmp_path, monkeypatch
+):
+    right = getattr(Signatures, signature)
+    monkeypatch.setattr(Signatures, signature, lambda own, flat, *rest: right(own, 2 * flat, *rest))
+    with pytest.raises(fedavg.FedAvgError, match=words):
+        export_bundle(layer_models.vector(L.ReLU()), tmp_path)
 
 
 def test_a_layer_that_would_see_the_padding_is_refused(tmp_path):

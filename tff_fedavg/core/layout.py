@@ -1,10 +1,13 @@
 """The weights that training moves as one flat float32 vector, in `get_weights()` order."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
+
+from tff_fedavg.core import aligned
 
 
 class WeightLayout:
@@ -14,23 +17,39 @@ class WeightLayout:
         ]
         self.shapes: list[tuple[int, ...]] = [tuple(variable.shape) for variable in variables]
         self.sizes = [math.prod(shape) for shape in self.shapes]
-        self.size = sum(self.sizes)
+        self._starts = list(itertools.accumulate(self.sizes, initial=0))
+        self.size = self._starts[-1]
         self._dtypes = [tf.as_dtype(variable.dtype).as_numpy_dtype for variable in variables]
 
-    def flatten(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.asarray(array, np.float32).ravel() for array in arrays])
+    def parts(self, flat: np.ndarray) -> list[np.ndarray]:
+        """A view of each weight."""
+        pieces = np.split(flat, self._starts[1:-1])
+        return [piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
 
-    def unflatten(self, flat: np.ndarray) -> list[np.ndarray]:
-        parts = np.split(flat, np.cumsum(self.sizes)[:-1])
-        return [
-            part.reshape(shape).astype(dtype)
-            for part, shape, dtype in zip(parts, self.shapes, self._dtypes, strict=True)
-        ]
+    def flatten(self, arrays: Iterable[np.ndarray]) -> np.ndarray:
+        flat = aligned.zeros(self.size)
+        for part, array in zip(self.parts(flat), arrays, strict=True):
+            part[...] = array
+        return flat
+
+    def unflatten(self, flat: np.ndarray) -> Iterator[np.ndarray]:
+        """Copies in the weights' own types, made one at a time."""
+        return map(np.array, self.parts(flat), self._dtypes)
 
     def split(self, flat: tf.Tensor) -> list[tf.Tensor]:
-        """`unflatten`, in a graph."""
+        """`parts`, in a graph."""
         parts = tf.split(flat, self.sizes)
         return [tf.reshape(part, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def slices(self, flat: tf.Tensor) -> list[tf.Tensor]:
+        """`split`, for a device, whose runtime then needs room for only one weight at a time."""
+        places = zip(self._starts, self.sizes, self.shapes, strict=False)
+        return [tf.reshape(tf.slice(flat, [at], [size]), shape) for at, size, shape in places]
+
+    def places(self, indices: Iterable[int]) -> tf.Tensor:
+        """Where these weights lie in the vector, as a column."""
+        ranges = [tf.range(*self._starts[index : index + 2]) for index in sorted(indices)]
+        return tf.concat(ranges, 0)[:, None]
 
     def join(self, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
         """`flatten`, in a graph."""
@@ -38,7 +57,7 @@ class WeightLayout:
 
     def join_some(self, indices: Sequence[int], tensors: Sequence[tf.Tensor]) -> tf.Tensor:
         """`join`, with zeros for the other weights. They are padding, which takes no file space."""
-        starts, end, parts = np.cumsum([0, *self.sizes]).tolist(), 0, []
+        starts, end, parts = self._starts, 0, []
         for index, tensor in zip(indices, tensors, strict=True):
             after = self.size - starts[index + 1] if index == indices[-1] else 0
             gaps, flat = (starts[index] - end, after), tf.reshape(tensor, [-1])

@@ -109,8 +109,12 @@ class PureModel:
         variances = {id(getattr(layer, "moving_variance", None)) for layer in self.layers}
         return [index for index in self.statistics if id(self.variables[index]) in variances]
 
+    def tensors(self) -> list[tf.Tensor]:
+        """The weights as `apply` takes them. They share the variables' memory."""
+        return [tf.cast(tf.convert_to_tensor(one), tf.float32) for one in self.variables]
+
     def get_weights(self) -> np.ndarray:
-        return self.layout.flatten([variable.numpy() for variable in self.variables])
+        return self.layout.flatten(variable.numpy() for variable in self.variables)
 
     def set_weights(self, flat: np.ndarray) -> None:
         for variable, value in zip(self.variables, self.layout.unflatten(flat), strict=True):

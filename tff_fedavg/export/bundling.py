@@ -140,7 +140,9 @@ def _checked(
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             manifest = _manifest(update, signatures.version, content, batch_size)
             trial = _write(Path(folder), content, manifest)
-            return reusing.Checked(content, verification.verify(model, trial, update))
+            del content  # The check needs the room.
+            differences = verification.verify(model, trial, update)
+            return reusing.Checked(trial.model_path.read_bytes(), differences)
     except FedAvgError as error:
         loops = [a for a in model.layers if isinstance(a, model.keras.layers.RNN) and not a.unroll]
         if signatures.unrolls or not loops:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-from tff_fedavg.core.internals.tensorflow import ConverterError
+from tff_fedavg.core.internals.tensorflow import ConverterError, saved_model_converter
 from tff_fedavg.core.pure_model import PureModel, keras_reason
 from tff_fedavg.export import packing, products
 from tff_fedavg.export.signatures import Signatures
@@ -33,7 +33,7 @@ def convert(model: TaskModel, signatures: Signatures, progress: Progress) -> byt
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         progress("saving the graphs")
         tf.saved_model.save(signatures.state, folder, functions, options)
-        converter = tf.lite.TFLiteConverter.from_saved_model(folder, list(functions))
+        converter = saved_model_converter(folder, list(functions))
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.experimental_enable_resource_variables = True
         progress("converting to TFLite")

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientState, ClientUpdate
@@ -23,6 +22,13 @@ Tensor: TypeAlias = tf.Tensor
 Outputs = dict[str, Tensor]
 
 
+def _form_of(steps: ClientUpdate) -> ClientState:
+    """A client's state, with shapes and no values."""
+    begin = tf.function(steps.begin, autograph=False)
+    specs = list(map(tf.TensorSpec, steps.model.layout.shapes))
+    return begin.get_concrete_function(specs).structured_outputs
+
+
 def version_for(steps: ClientUpdate) -> int:
     """The lowest format of a bundle that can hold them."""
     model = steps.model
@@ -33,7 +39,7 @@ def version_for(steps: ClientUpdate) -> int:
         return 4
     if steps.exchange.needs_examples or model.has_masked_outputs:
         return 3
-    state = steps.begin([tf.zeros(shape) for shape in model.layout.shapes])
+    state = _form_of(steps)
     has_slots = tf.nest.flatten([state.optimizer, state.algorithm])
     counts_classes = type(model.task).weights is Classification.weights
     return 2 if has_slots or steps.exchange.sizes or model.spec.inputs or not counts_classes else 1
@@ -55,13 +61,11 @@ class Signatures:
         self._steps = dataclasses.replace(steps, proximal_mu=0.0, chunk_size=None)
         # Only the variables are saved. With the Keras model attached, the file would double.
         self.state = tf.Module()
-        self.state.weights = self._weights = [
-            tf.Variable(variable.numpy().astype(np.float32)) for variable in model.variables
-        ]
+        self.state.weights = self._weights = list(map(tf.Variable, model.tensors()))
         self.state.noise = self._noise = tf.Variable([0, 0], dtype=tf.int32)
-        self._form = self._steps.begin(self._read_weights())
+        self._form = _form_of(self._steps)
         slots = tf.nest.flatten(self._form)[len(self._weights) :]
-        self.state.slots = self._slots = [tf.Variable(tf.zeros_like(slot)) for slot in slots]
+        self.state.slots = self._slots = [tf.Variable(tf.zeros(slot.shape)) for slot in slots]
 
     def essence(self) -> tf.types.experimental.ConcreteFunction:
         """One graph with all that the signatures are made of. It is much quicker to trace."""
@@ -209,7 +213,9 @@ class Signatures:
         model = self._model
 
         def descend(state: ClientState, flat: Tensor, rate: Tensor) -> ClientState:
-            return self._steps.descend(state, model.trainable_of(model.layout.split(flat)), rate[0])
+            # `rate[0]` would cut XNNPACK's part of the graph in two, with a copy of all between.
+            slopes, rate = model.trainable_of(model.layout.slices(flat)), tf.reshape(rate, [])
+            return self._steps.descend(state, slopes, rate)
 
         self._end_step(model.trainable, self._with_builtins(descend, gradient, learning_rate))
         return _done()
@@ -238,7 +244,7 @@ class Signatures:
         return {"weights": self._model.layout.join(self._weights)}
 
     def set_weights(self, weights: Tensor) -> Outputs:
-        self._store(range(len(self._weights)), self._model.layout.split(weights))
+        self._store(range(len(self._weights)), self._model.layout.slices(weights))
         return _done()
 
     def set_noise(self, noise: Tensor) -> Outputs:

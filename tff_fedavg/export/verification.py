@@ -1,9 +1,11 @@
 """Reloads an exported file in LiteRT, and compares it with Keras."""
 
 import dataclasses
+import functools
 import logging
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -22,9 +24,10 @@ from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client import randomness
 from tflite_client.bundle import Bundle
 from tflite_client.errors import FedAvgError
+from tflite_client.model import LiteModel
 from tflite_client.trainer import Data, Trainer
 
-_RATE = 0.1
+_RATE, _NOISE_KEY = 0.1, randomness.noise_key(0, 1, "")
 # Rounding can tip one ReLU or one pooling window the other way. A real fault shows every time.
 _ATTEMPTS = 3
 _NUDGE, _UNSTABLE = 1e-6, 1e-3
@@ -82,96 +85,137 @@ def _check_inference(model: TaskModel, trainer: Trainer, x: np.ndarray) -> float
     return float(difference)
 
 
-def _missed_by(
-    bundle: Bundle, start: np.ndarray | None, data: Data, mu: float, expected: np.ndarray
-) -> np.ndarray:
-    """On a new interpreter, since one keeps the memory of every signature that it has run."""
-    trainer = Trainer(bundle)
-    trainer.client_update(start, data, 1, bundle.batch_size, _RATE, proximal_mu=mu)
-    errors = trainer.get_weights()
-    errors -= expected
-    return np.abs(errors, out=errors)
+def _begun(bundle: Bundle) -> LiteModel:
+    """An interpreter keeps the memory of each signature that it has run, so checks share none."""
+    model = LiteModel(bundle)
+    model.set_noise(_NOISE_KEY)
+    model.begin()
+    return model
 
 
-def _check_training(update: ClientUpdate, bundle: Bundle, weights: np.ndarray) -> float:
-    """The reference has no padding and no rewriting: it runs TensorFlow's own gradients."""
-    model, key = update.model, randomness.noise_key(0, 1, "")
+def _by_train(bundle: Bundle, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    model = _begun(bundle)
+    (batch,) = model.chunks(x, y, np.arange(len(y)))
+    model.call("train", learning_rate=np.array([_RATE], np.float32), **batch)
+    return model.get_weights()
+
+
+def _by_gradient(bundle: Bundle, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    model = _begun(bundle)
+    gradient, _ = model.gradient(x, y, np.arange(len(y)))
+    if not bundle.has_batch_statistics:  # Nothing has moved yet.
+        del model
+        model = _begun(bundle)
+    model.call("apply_gradient", gradient=gradient, learning_rate=np.array([_RATE], np.float32))
+    del gradient
+    return model.get_weights()
+
+
+def _reference(update: ClientUpdate, batch: Data) -> Callable[..., list[tf.Tensor]]:
+    """One step. It has no padding and no rewriting, and runs TensorFlow's own gradients."""
     update = dataclasses.replace(update, batch_size=None, proximal_mu=0.0, chunk_size=None)
     sizes = update.exchange.sizes
 
-    def step(flat: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> list[tf.Tensor]:
+    def step(x: tf.Tensor, y: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
         exchanged = [tf.zeros(sizes.broadcast), tf.zeros(sizes.kept)] if sizes else []
-        state = update.begin(model.layout.split(flat), *exchanged)
-        state, _ = update.train(state, [], Batch(x, y), Noise(key, 0), tf.constant(_RATE))
-        return [model.layout.join(state.weights)]
+        state = update.begin(list(weights), *exchanged)
+        state, _ = update.train(state, [], Batch(x, y), Noise(_NOISE_KEY, 0), tf.constant(_RATE))
+        return state.weights
 
-    size = bundle.batch_size
+    specs = [tf.TensorSpec(one.shape, one.dtype) for one in batch]
+    traced = graphs.trace(step, [*specs, *map(tf.TensorSpec, update.model.layout.shapes)])
+
+    def on_the_cpu(*inputs: Any) -> list[tf.Tensor]:
+        with tf.device("CPU"):  # GPUs multiply in lower precision.
+            return traced(*map(tf.convert_to_tensor, inputs))
+
+    return on_the_cpu
+
+
+class _Miss(NamedTuple):
+    """Of one weight: the export's largest error, and the largest step and value in Keras."""
+
+    error: float
+    step: float
+    size: float
+    squared_errors: float
+
+
+def _miss(start: Any, expected: Any, *found: np.ndarray) -> _Miss:
+    expected = np.asarray(expected)
+    errors = functools.reduce(np.maximum, (np.abs(one - expected) for one in found))
+    step, size = np.abs(expected - np.asarray(start)).max(), np.abs(expected).max()
+    return _Miss(float(errors.max()), step, size, np.vdot(errors, errors))
+
+
+def _wrong_tensors(model: TaskModel, misses: list[_Miss]) -> list[str]:
+    longest = max(one.step for one in misses)
+    return [
+        name
+        for name, one in zip(model.layout.names, misses, strict=True)
+        if not one.error <= 1e-3 * one.step + 1e-5 * longest + 5e-7 * one.size
+    ]
+
+
+def _check_training(update: ClientUpdate, bundle: Bundle) -> float:
+    model, size = update.model, bundle.batch_size
     count = size - 1 if size > 2 else size  # A short batch, to try the mask.
     batches = [_random_examples(model, count, seed) for seed in range(_ATTEMPTS)]
-    reference = graphs.trace(
-        step, [tf.TensorSpec(a.shape, a.dtype) for a in (weights, *batches[0])]
-    )
-    order = randomness.batch_order(0, 1, "", 0, count)
+    weights = model.tensors()
+    reference, squared_errors = _reference(update, batches[0]), []
+    for batch in batches:
+        found = [model.layout.parts(way(bundle, *batch)) for way in (_by_gradient, _by_train)]
+        misses = list(map(_miss, weights, reference(*batch, *weights), *found))
+        del found
+        largest = float(np.max([one.error for one in misses]))
+        if not (wrong := _wrong_tensors(model, misses)):
+            return largest
+        squared_errors.append(sum(one.squared_errors for one in misses))
 
-    def expected_from(start: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        with tf.device("CPU"):  # GPUs multiply in lower precision.
-            return reference(*map(tf.constant, (start, x[order], y[order])))[0].numpy()
-
-    missed = []
-    for x, y in batches:
-        expected = expected_from(weights, x, y)
-        # A vanishing proximal term sends the step through `gradient` and `apply_gradient`.
-        errors = _missed_by(bundle, None, (x, y), 1e-30, expected)
-        np.maximum(errors, _missed_by(bundle, weights, (x, y), 0.0, expected), out=errors)
-        wrong = _wrong_tensors(model, errors, np.abs(expected - weights), np.abs(expected))
-        if not wrong:
-            return float(errors.max())
-        missed.append((x, y, expected, errors))
+    def step_from(start: list[tf.Tensor], batch: Data) -> np.ndarray:
+        return model.layout.flatten(map(np.subtract, reference(*batch, *start), start))
 
     # A new, deep network with batch normalisation amplifies rounding, in Keras as much as here.
-    nudge = 1 + _NUDGE * np.random.default_rng(0).standard_normal(weights.size, np.float32)
+    random = np.random.default_rng(0)
+    nudged = [one * (1 + _NUDGE * random.standard_normal(one.shape, np.float32)) for one in weights]
     shares = []
-    for x, y, expected, missed_by in missed:
-        wobble = expected_from(weights * nudge, x, y) - weights * nudge - (expected - weights)
-        shares.append(
-            np.linalg.norm([missed_by, wobble], axis=1) / np.linalg.norm(expected - weights)
-        )
+    for batch, squares in zip(batches, squared_errors, strict=True):
+        step = step_from(weights, batch)
+        wobble = np.linalg.norm(step_from(nudged, batch) - step)
+        shares.append(np.array([math.sqrt(squares), wobble]) / np.linalg.norm(step))
     error, wobble = np.median(shares, 0)
     if _UNSTABLE < wobble < math.inf and error <= 3 * wobble:
         _LOGGER.warning(
             f"Changing the weights by a millionth moves this model's step by {wobble:.2%} in Keras "
             f"itself, so the export, which is {error:.2%} off, could be checked no more finely."
         )
-        return float(errors.max())
+        return largest
     raise FedAvgError(
-        f"A training step of the exported model differs from Keras's by {errors.max():.1e}, in "
+        f"A training step of the exported model differs from Keras's by {largest:.1e}, in "
         f"{', '.join(wrong[-3:])}. Does a layer mix the examples of a batch?"
     )
 
 
-def _wrong_tensors(
-    model: TaskModel, errors: np.ndarray, steps: np.ndarray, sizes: np.ndarray
-) -> list[str]:
-    parts = [np.split(flat, np.cumsum(model.layout.sizes)[:-1]) for flat in (errors, steps, sizes)]
-    return [
-        name
-        for name, error, step, size in zip(model.layout.names, *parts, strict=True)
-        if not error.max() <= 1e-3 * step.max() + 1e-5 * steps.max() + 5e-7 * size.max()
-    ]
+def _check_weights(model: TaskModel, bundle: Bundle) -> None:
+    """That the file holds them, and gives back others bit for bit."""
+    weights, lite = model.get_weights(), LiteModel(bundle)
+    if not np.isfinite(weights).all():
+        raise FedAvgError("The model's weights hold NaN or infinity.")
+    if not np.array_equal(lite.get_weights().view("u4"), weights.view("u4")):
+        raise FedAvgError("The exported model does not hold the Keras model's weights.")
+    weights += 1
+    lite.set_weights(weights)
+    if not np.array_equal(lite.get_weights().view("u4"), weights.view("u4")):
+        raise FedAvgError("The exported model does not keep the weights that it is given.")
 
 
 def verify(model: TaskModel, bundle: Bundle, update: ClientUpdate | None = None) -> Differences:
     update = update or ClientUpdate(model, None)
-    trainer, weights = Trainer(bundle), model.get_weights()
-    if not np.isfinite(weights).all():
-        raise FedAvgError("The model's weights hold NaN or infinity.")
-    if not np.array_equal(trainer.get_weights().view("u4"), weights.view("u4")):
-        raise FedAvgError("The exported model does not hold the Keras model's weights.")
+    _check_weights(model, bundle)
     x, _ = _random_examples(model, bundle.batch_size, 0)
     try:
-        inference = _check_inference(model, trainer, x)
-        del trainer
-        return Differences(inference, _check_training(update, bundle, weights))
+        inference = _check_inference(model, Trainer(bundle), x)
+        return Differences(inference, _check_training(update, bundle))
     except tf.errors.OpError as error:
         raise FedAvgError(
             "TensorFlow cannot train this model on a CPU, so its export cannot be checked: "

@@ -77,7 +77,7 @@ def describe(
     every, start = WeightLayout(model.keras_model.weights), b""
     is_loaded |= is_saved_model(source)
     if with_start or is_loaded:
-        start = every.flatten(model.keras_model.get_weights()).tobytes()
+        start = every.flatten(one.numpy() for one in model.keras_model.weights).tobytes()
     name = None
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source) if is_built_in(source) else str(Path(source).absolute())

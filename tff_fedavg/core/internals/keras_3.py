@@ -8,10 +8,15 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedavg.core import keras_versions, lstm, masking, recurrence
-from tff_fedavg.core.internals.patching import override
+from tff_fedavg.core.internals.patching import in_this_thread, override
 from tflite_client.errors import FedAvgError
 
 keras: Any = keras_versions.keras_3()
+
+
+def saving_through_disk() -> contextlib.AbstractContextManager[None]:
+    """Keras would build the weights' file in memory first."""
+    return in_this_thread(keras.src.saving.saving_lib, is_memory_sufficient=lambda *_: False)
 
 
 def layers_of(model: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
 from tensorflow.lite.python.convert_phase import ConverterError
+from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
 from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.client import device_lib
 from tensorflow.python.eager import context
@@ -77,6 +78,11 @@ def session_callable(
     """The public `make_callable` goes through `run` when there are feeds, at a cost per call."""
     options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
     return session._make_callable_from_options(options)
+
+
+def saved_model_converter(folder: str, signatures: list[str]) -> Any:
+    """`from_saved_model` would first load the model into Python again, weights and all."""
+    return TFLiteSavedModelConverterV2(folder, {tf.saved_model.SERVING}, signatures)
 
 
 def gpu_memory() -> dict[str, int]:

@@ -8,7 +8,7 @@ from support import flat, small_mlp, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.core.graphs import GraphFunction, all_nodes
-from tff_fedavg.kernels import fourier
+from tff_fedavg.kernels import fourier, rules
 from tff_fedavg.kernels.geometry import Geometry
 from tff_fedavg.models.loading import seeded
 from tff_fedavg.runtimes import sessions
@@ -43,6 +43,29 @@ def test_a_fourier_convolution_and_its_gradients_are_the_direct_ones(
     for expected, ours in zip(found[:3], found[3:], strict=True):
         assert_allclose(ours, expected, atol=2e-6 * abs(expected).max())
     assert_allclose(found[3] == 0, found[0] == 0)
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "padding"),
+    [
+        ((2, 2), (3, 3), "SAME"),
+        ((4, 3), (2, 3), "VALID"),
+        ((1, 4), (4, 2), "SAME"),
+        ((3, 4), (1, 1), "SAME"),
+    ],
+)
+def test_a_tiny_image_is_convolved_by_one_product(image, taps, padding):
+    def both(x, kernel):
+        direct = tf.nn.conv2d(x, kernel, 1, padding)
+        for y in (direct, rules.for_batches_of(7)["Conv2D"](direct.op, x, kernel)):
+            yield from (y, *tf.gradients(y, [x, kernel], tf.cos(direct)))
+
+    r, shapes = np.random.default_rng(0), [(7, *image, 3), (*taps, 3, 4)]
+    specs = [tf.TensorSpec([None, *image, 3]), tf.TensorSpec(shapes[1])]
+    run = sessions.GraphRunner(GraphFunction.trace(both, specs))
+    found = run(*(r.standard_normal(shape, np.float32) for shape in shapes))
+    for expected, ours in zip(found[:3], found[3:], strict=True):
+        assert_allclose(ours, expected, atol=2e-6 * abs(expected).max())
 
 
 def plain(inputs):

@@ -1,8 +1,9 @@
 """Which operations of a forward pass are replaced, before its gradient is taken."""
 
 import functools
-import itertools
+import math
 
+import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.core.graphs import Rule
@@ -14,20 +15,24 @@ _TINY_IMAGE = 4
 
 
 def _as_one_product(images: tf.Tensor, kernel: tf.Tensor, shape: Geometry) -> tf.Tensor:
-    """On so few pixels, oneDNN takes up to fifty times as long for the filter's gradient."""
-    padded, (height, width) = tf.pad(images, [(0, 0), *shape.padding, (0, 0)]), shape.output
-    taps = itertools.product(*map(range, shape.taps))
-    patches = tf.concat([padded[:, i : i + height, j : j + width] for i, j in taps], 3)
-    rows = tf.reshape(patches, [-1, patches.shape[3]])
-    result = rows @ tf.reshape(kernel, [-1, shape.filters])
-    return tf.reshape(result, [-1, height, width, shape.filters])
+    """On so few pixels, oneDNN takes up to fifty times as long for the filter's gradient, and
+    spends most of a 1×1 convolution on reordering the filter."""
+    if shape.taps != (1, 1):  # A product picks the patches: the gradient of slices is far slower.
+        pixels = math.prod(shape.image)
+        places = np.pad(np.arange(pixels).reshape(shape.image), shape.padding, constant_values=-1)
+        windows = np.lib.stride_tricks.sliding_window_view(places, shape.taps).reshape(-1, 1)
+        picks = np.float32(windows == np.arange(pixels))
+        images = tf.matmul(picks, tf.reshape(images, [-1, pixels, shape.channels]))
+    matrix = tf.reshape(kernel, [-1, shape.filters])
+    result = tf.reshape(images, [-1, matrix.shape[0]]) @ matrix
+    return tf.reshape(result, [-1, *shape.output, shape.filters])
 
 
 def _convolution(
     rows: float, operation: tf.Operation, images: tf.Tensor, kernel: tf.Tensor
 ) -> tf.Tensor | None:
     shape = Geometry.of(operation)
-    if shape and max(shape.image) <= _TINY_IMAGE and shape.taps != (1, 1):
+    if shape and max(shape.image) <= _TINY_IMAGE:
         return _as_one_product(images, kernel, shape)
     if shape and fourier.is_faster(shape):
         return fourier.convolve(images, kernel, shape, rows)

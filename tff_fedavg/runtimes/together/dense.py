@@ -1,6 +1,7 @@
 """Finds a stack of dense layers in a model's graph, and trains it with the vector kernel."""
 
 import importlib.util
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,8 +86,8 @@ def _has_plain_loss(model: TaskModel) -> bool:
 
 
 def find(update: ClientUpdate, shuffler: Shuffler) -> Stack | None:
-    model, rows = update.model, min(update.batch_size or np.inf, shuffler.population.sizes.max())
-    is_small = model.layout.size <= _MOST_WEIGHTS and rows <= _MOST_ROWS
+    model = update.model
+    is_small = model.layout.size <= _MOST_WEIGHTS and shuffler.largest_batch <= _MOST_ROWS
     is_plain = update.is_plain and not update.proximal_mu and _has_plain_loss(model)
     has_one_output = not isinstance(model.sample_outputs, dict)
     if not (is_small and is_plain and has_one_output and importlib.util.find_spec("numba")):
@@ -102,21 +103,15 @@ class DenseKernel:
 
         model, population = update.model, shuffler.population
         self._train, self._shuffler = dense_stack.train_clients, shuffler
-        places, table, self._size = [np.zeros(0, int)] * len(model.variables), [], 0
+        self._layout, self._stack, table = model.layout, stack, []
+        self._shapes: list[tuple[int, int]] = []
         for kernel, bias, activation in stack.layers:
             inputs, outputs = model.layout.shapes[kernel]
-            shape = (
-                inputs + 1 + dense_stack.ROWS,
-                dense_stack.rounded_up(outputs, dense_stack.LANES),
-            )
-            matrix = self._size + np.arange(np.prod(shape)).reshape(shape)[:, :outputs]
-            places[kernel] = matrix[:inputs].ravel()
-            if bias is not None:
-                places[bias] = matrix[inputs]
-            kind = _ACTIVATIONS.index(activation)
-            table.append([self._size, inputs, outputs, kind, bias is not None])
-            self._size += shape[0] * shape[1]
-        self._places, self._layers = np.concatenate(places), np.array(table, np.int64)
+            first, kind = sum(map(math.prod, self._shapes)), _ACTIVATIONS.index(activation)
+            table.append([first, inputs, outputs, kind, bias is not None])
+            width = dense_stack.rounded_up(outputs, dense_stack.LANES)
+            self._shapes.append((inputs + 1 + dense_stack.ROWS, width))
+        self._layers = np.array(table, np.int64)
         self._units = np.zeros((3, 0), np.float32)
         if isinstance(model.task, Regression):
             unit = target_units.scale_of(model)
@@ -125,12 +120,21 @@ class DenseKernel:
         x = population.x.reshape(len(population.x), -1)
         is_bytes, y = x.dtype == np.uint8, population.y.reshape(len(x), -1).astype(np.float32)
         self._data: Any = x if is_bytes else np.asarray(x, np.float32), y, np.float32(255**is_bytes)
-        self._batch_size = int(min(update.batch_size or np.inf, population.sizes.max()))
         self.examples_at_once = int(np.clip(_GROUP_WORK // model.layout.size, 1, 4096))
 
+    def _parts(self, padded: np.ndarray) -> list[np.ndarray]:
+        """A view of each weight within the kernel's matrices, in the model's order."""
+        views, matrices = dict[int | None, np.ndarray](), np.split(padded, self._layers[1:, 0])
+        for layer, flat, shape in zip(self._stack.layers, matrices, self._shapes, strict=True):
+            inputs, outputs = self._layout.shapes[layer.kernel]
+            matrix = flat.reshape(shape)[:, :outputs]
+            views |= {layer.kernel: matrix[:inputs], layer.bias: matrix[inputs]}
+        return [views[place] for place in range(len(self._layout.shapes))]
+
     def __call__(self, weights: np.ndarray, rate: np.ndarray, group: Group) -> Total:
-        start = np.zeros(self._size, np.float32)
-        start[self._places] = weights
+        start = np.zeros(sum(map(math.prod, self._shapes)), np.float32)
+        for view, part in zip(self._parts(start), self._layout.parts(weights), strict=True):
+            view[...] = part
         model, orders = (start, self._layers, self._units), tuple(self._shuffler(group)[:4])
-        found = self._train(*model, self._data, orders, self._batch_size, float(rate))
-        return Total(found[0][self._places], *found[1:])
+        found = self._train(*model, self._data, orders, self._shuffler.largest_batch, float(rate))
+        return Total(self._layout.flatten(self._parts(found[0])), *found[1:])

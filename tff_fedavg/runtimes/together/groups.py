@@ -72,6 +72,7 @@ class Shuffler:
         self._feed, self._batch_size = feed, batch_size
         self.population = feed.population.in_memory()
         self._names = np.zeros(len(self.population), np.uint64)
+        self.largest_batch = int(min(batch_size or np.inf, self.population.sizes.max()))
 
     def steps(self, sizes: np.ndarray) -> np.ndarray:
         if self._feed.steps:

@@ -20,12 +20,8 @@ _ONE_AT_A_TIME = ("Conv", "Depthwise", *graphs.LOOPS)
 """Operations that gain nothing from being stacked."""
 
 
-def _width(update: ClientUpdate, shuffler: Shuffler) -> int:
-    return int(min(update.batch_size or np.inf, shuffler.population.sizes.max()))
-
-
 def applies(update: ClientUpdate, shuffler: Shuffler) -> bool:
-    if update.model.layout.size > _MOST_WEIGHTS or _width(update, shuffler) > _MOST_ROWS:
+    if update.model.layout.size > _MOST_WEIGHTS or shuffler.largest_batch > _MOST_ROWS:
         return False
     operations = update.model.traced(training=True).graph.get_operations()
     return not any(one.type.startswith(_ONE_AT_A_TIME) for one in operations)
@@ -45,7 +41,7 @@ class StackedSteps:
     description = "many clients side by side"
 
     def __init__(self, update: ClientUpdate, shuffler: Shuffler) -> None:
-        model, self._shuffler, self._width = update.model, shuffler, _width(update, shuffler)
+        model, self._shuffler, self._width = update.model, shuffler, shuffler.largest_batch
         form, whole = [], tf.TensorSpec([model.layout.size])
 
         def begin(weights: tf.Tensor) -> list[tf.Tensor]:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tff_fedavg.tasks.task import Task
     from tff_fedavg.training.exporting import export_run
     from tff_fedavg.training.loop import train
-    from tff_fedavg.training.run import RunResult
+    from tff_fedavg.training.outcome import RunResult
 
 # Imported on first use, since TensorFlow takes seconds to load.
 _MODULES = {
@@ -42,7 +42,7 @@ _MODULES = {
     "Task": "tasks.task",
     "FederatedData": "data.population",
     "RoundMetrics": "run_folder.metrics",
-    "RunResult": "training.run",
+    "RunResult": "training.outcome",
     "compare": "analysis.compare",
     "evaluate": "analysis.scoring",
     "predict": "analysis.predicting",

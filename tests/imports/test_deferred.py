@@ -6,8 +6,12 @@ from support import run
 
 PROGRAM = """
 import sys, tff_fedavg.training.loop
-print([m for m in ("matplotlib", "scipy.stats", "scipy.signal", "sklearn") if m in sys.modules])
-import dp_accounting, keras, numpy as np, sklearn.base
+slow = "matplotlib pandas scipy.signal scipy.sparse scipy.special scipy.stats sklearn".split()
+print([name for name in slow if name in sys.modules])
+import dp_accounting, keras, numpy as np, pandas, sklearn.base
+model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="ones")])
+model.compile(loss="mse", run_eagerly=True)
+assert model.evaluate(pandas.DataFrame({"a": [1.0], "b": [2]}), pandas.Series([5]), verbose=0) == 4
 from keras.wrappers import SKLearnClassifier
 assert issubclass(SKLearnClassifier, sklearn.base.BaseEstimator)
 assert "SKLearnRegressor" in dir(sys.modules["tensorflow"].keras.wrappers)

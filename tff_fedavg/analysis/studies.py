@@ -18,7 +18,7 @@ from tff_fedavg.models.loading import ModelSource, papers_default
 from tff_fedavg.run_folder import locking
 from tff_fedavg.run_folder.metrics import metrics_in
 from tff_fedavg.training.loop import train
-from tff_fedavg.training.run import without_diagnoses
+from tff_fedavg.training.outcome import without_diagnoses
 from tflite_client.errors import DivergedError, FedAvgError
 from tflite_client.files import as_cell
 

@@ -22,7 +22,7 @@ from tff_fedavg.privacy.budget import Budget
 from tff_fedavg.run_folder import locking, run_config
 from tff_fedavg.run_folder.metrics import VALIDATION
 from tff_fedavg.training import defaults
-from tff_fedavg.training.run import without_diagnoses
+from tff_fedavg.training.outcome import without_diagnoses
 from tflite_client.errors import FedAvgError
 from tflite_client.files import atomic_path, write_json
 

@@ -71,7 +71,7 @@ class GlobalModel:
     @property
     def saved_weights(self) -> np.ndarray:
         """The newest that are on disk. Other threads may read them."""
-        return self.run.folder.saved_state.weights
+        return self.run.folder.served_weights
 
     def _broadcast(self, message: Arrays) -> Broadcast:
         weights, rate, *own = message[: 3 if self.exchange else 2]

@@ -48,9 +48,10 @@ from tff_fedavg.runtimes import front_cache
 from tff_fedavg.runtimes.compiled import Pieces
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.tasks.task_model import TaskModel
-from tff_fedavg.training import checks, defaults, private_start
+from tff_fedavg.training import checks, defaults, outcome, private_start
 from tff_fedavg.training.defaults import Folder
 from tff_fedavg.training.exporting import CHUNK_SIZE
+from tff_fedavg.training.outcome import RunResult
 from tff_fedavg.training.resume import (
     Opened,
     find_private_run,
@@ -58,7 +59,7 @@ from tff_fedavg.training.resume import (
     holding,
     with_frozen_weights,
 )
-from tff_fedavg.training.run import Run, RunResult, with_weights
+from tff_fedavg.training.run import Run, with_weights
 from tflite_client.bundle import Bundle
 from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
@@ -257,7 +258,6 @@ def serve_from(
         if config.hides_updates:
             encodings.fine_grid(config, cohort, size)
         aggregator = recipe.aggregator(cohort, size, clip_norm=server.clip_norm)
-        compiled, state = recipe.compiled_round(update, None, aggregator)
         states = stack.enter_context(holding(opened, update))
         if server.device_test_fraction and test is not None:
             _LOGGER.info("The devices evaluate, so the server's test data is not used.")
@@ -267,9 +267,12 @@ def serve_from(
             stack.callback(evaluator.close)
         bundle = _bundle(update, path)
         scores = _scores(pure_model, bundle, config, server, split)
+        # After the export, whose check needs the room that the state takes.
+        compiled, state = recipe.compiled_round(update, None, aggregator)
         pieces = Pieces(compiled)
         pieces.load("work", "accumulate", "report", "update")
         run = Run(path, record, state, config, evaluator, budget, states)
+        del state  # Else the first weights stay in memory to the end.
         run.folder.keep_architecture(pure_model)
         stack.enter_context(access.keys_in(path))
 
@@ -284,7 +287,7 @@ def serve_from(
         finished: list[RunResult] = []
 
         def finish() -> RunResult:
-            finished.append(run.finish(pure_model, health.participation(coordinator)))
+            finished.append(outcome.finish(run, pure_model, health.participation(coordinator)))
             return finished[0]
 
         waiting.close()

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from tff_fedavg.tasks import class_scores
 from tff_fedavg.tasks.task import Sums
@@ -16,9 +16,11 @@ def _constant_loss(sums: Sums) -> float:
     """The log loss of always giving each class's share."""
     if "classes" in sums:
         actual = sums["classes"].reshape(3, -1)[0]
-        return float(special.entr(actual / actual.sum()).sum())
+        return float(scipy.special.entr(actual / actual.sum()).sum())
     actual, *_, count = sums["labels"].reshape(4, -1)
-    return float((special.entr(actual / count) + special.entr(1 - actual / count)).mean())
+    return float(
+        (scipy.special.entr(actual / count) + scipy.special.entr(1 - actual / count)).mean()
+    )
 
 
 def of(sums: Sums) -> dict[str, Any] | None:
@@ -26,7 +28,10 @@ def of(sums: Sums) -> dict[str, Any] | None:
     if "ranks" not in sums or sums.keys().isdisjoint({"classes", "labels"}):
         return None
     negative, positive = sums["ranks"].sum(0)
-    count, claimed = negative + positive, special.expit(class_scores.odds_of_bins(len(positive)))
+    count, claimed = (
+        negative + positive,
+        scipy.special.expit(class_scores.odds_of_bins(len(positive))),
+    )
     if not count.any():
         return None
     places = np.minimum((claimed * _BINS).astype(int), _BINS - 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.evaluation import calibration
@@ -12,6 +12,7 @@ from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator
 from tff_fedavg.evaluation.verdict import CONSTANT, LAST_VALUE, RIVALS
 from tff_fedavg.run_folder.metrics import RoundMetrics
 from tff_fedavg.tasks import class_weights
+from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.examples import DataSpec, as_features
 
 _LEAST_R2 = 0.01
@@ -23,6 +24,7 @@ _TOLERATED = 2
 """Times the errors that a probability admits."""
 _USEFUL_AUC = 0.7
 _LARGE_FEATURE = 30
+_MOST_COMPARED = 2**22
 
 
 def _is_no_better(test: Evaluation) -> bool:
@@ -62,10 +64,11 @@ def _cause(
     config: TrainConfig,
     losses: Sequence[float],
     evaluator: Evaluator | None,
-    start: np.ndarray,
-    end: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
 ) -> str:
-    rate = config.learning_rate
+    rate, stride = config.learning_rate, len(first) // _MOST_COMPARED + 1
+    start, end = first[::stride], last[::stride]
     if np.mean((start == 0) & (end == 0)) > 0.5 and config.server_optimizer != "proximal_adam":
         return "most weights start at zero and get no gradient. Change their initialiser"
     if config.garbage_share and config.aggregator == "mean":
@@ -83,7 +86,7 @@ def _cause(
         x = as_features(evaluator.test.examples(int(evaluator.test.sizes.argmax()))[0][:100])
         if (x != x.round()).any() and (size := np.abs(x).max()) > _LARGE_FEATURE:
             return f"features as large as {size:.3g} make the steps too large. Scale them"
-    at_start = evaluator(start).loss if evaluator else next(iter(losses), 0)
+    at_start = evaluator(first).loss if evaluator else next(iter(losses), 0)
     if is_high or max(losses, default=0) > 1.5 * at_start:
         return f"--learning_rate={rate:g} is too high. Try {rate / 10:g}"
     if len(losses) < 10:
@@ -100,7 +103,9 @@ def _overconfidence(test: Evaluation, config: TrainConfig, train_loss: float | N
     if (found := calibration.of(test.sums)) is None:
         return None
     sure, wrong, constant = found["sure"], found["sure_and_wrong"], found["constant_loss"]
-    by_chance = special.bdtrc(wrong - 1, sure, _TOLERATED * (1 - calibration.SURE)) if wrong else 1
+    by_chance = (
+        scipy.special.bdtrc(wrong - 1, sure, _TOLERATED * (1 - calibration.SURE)) if wrong else 1
+    )
     is_worse = test.loss > constant > 0
     if not (test.loss > _WORSE * constant > 0 or by_chance < 0.01):
         return None
@@ -123,14 +128,14 @@ def _overconfidence(test: Evaluation, config: TrainConfig, train_loss: float | N
 
 def diagnose(
     test: Evaluation,
-    spec: DataSpec,
+    model: TaskModel,
     evaluator: Evaluator | None,
     config: TrainConfig,
     history: Sequence[RoundMetrics],
-    weights: tuple[np.ndarray, np.ndarray],
+    weights: np.ndarray,
 ) -> str | None:
-    """`weights` are those at the run's start and at its end. Devices have no `evaluator`."""
-    missed = _missed_class(test, spec)
+    """`model` still holds the first weights. Devices have no `evaluator`."""
+    missed = _missed_class(test, spec := model.spec)
     if not history:
         return None
     if not (missed or _is_no_better(test)):
@@ -142,6 +147,6 @@ def diagnose(
             "the class is rare. Try --class_weights=balanced."
         )
     losses = [m.train_loss for m in history if m.train_loss is not None]
-    cause = _cause(config, losses, evaluator, *weights)
+    cause = _cause(config, losses, evaluator, model.get_weights(), weights)
     hint = f" {missed} For a rare class, see --class_weights." if missed else ""
     return f"{verdict}, so it has learned nothing of use. A likely cause: {cause}.{hint}"

@@ -70,7 +70,8 @@ def evaluation_of(task: Task, sums: Sums, accuracies: Iterable[float] = ()) -> E
 def in_halves(task: Task, total: Sums, first: Sums) -> dict[str, Mapping[str, float | None]]:
     if not (first and 0 < first["count"] < total["count"]):
         return {}
-    halves = first, {name: value - first[name] for name, value in total.items()}
+    with np.errstate(invalid="ignore"):  # A run that diverged is told so in words.
+        halves = first, {name: value - first[name] for name, value in total.items()}
     return {name: evaluation_of(task, one).values for name, one in zip(HALVES, halves, strict=True)}
 
 

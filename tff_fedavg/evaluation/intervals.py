@@ -7,7 +7,7 @@ cluster-robust ones, so rows that depend on each other do not pass for more evid
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from tff_fedavg.evaluation.evaluator import Evaluation
 from tff_fedavg.tasks.task import Sums
@@ -20,7 +20,7 @@ _COUNT = STATISTICS.index("count")
 
 def multiplier(units: float) -> float:
     """Student's, for 95%."""
-    return float(special.stdtrit(units - 1, 0.975))
+    return float(scipy.special.stdtrit(units - 1, 0.975))
 
 
 class _Means:

@@ -1,12 +1,13 @@
-"""Keras and dp-accounting load SciPy, Matplotlib and scikit-learn for functions that few runs call.
+"""TensorFlow, Keras and dp-accounting load other libraries for functions that few runs call.
 
-That is a third of the time to round 1. These loaders put it off until such a function is used.
+That is over a third of the time to round 1. These loaders put it off until such a function is used.
 """
 
 import builtins
 import functools
 import importlib.util
 import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -14,9 +15,8 @@ from typing import Any
 Execute = Callable[[ModuleType], None]
 _SLOW = (
     *(f"scipy.{name}" for name in ("fft", "io.wavfile", "optimize", "signal", "special", "stats")),
-    "scipy.stats.norm",
-    "matplotlib.patches",
-    "matplotlib.pyplot",
+    *("scipy.sparse.issparse", "scipy.stats.norm", "matplotlib.patches", "matplotlib.pyplot"),
+    *("pandas", "pandas.DataFrame", "pandas.Series", "requests"),
 )
 _resolve = functools.cache(pkgutil.resolve_name)
 
@@ -33,6 +33,10 @@ class _Later:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return _resolve(self._name)(*arguments, **options)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        is_loaded = self._name.partition(".")[0] in sys.modules
+        return is_loaded and isinstance(instance, _resolve(self._name))
 
 
 def _import(name: str, scope: Any, local: Any, names: Sequence[str] | None, level: int) -> Any:
@@ -67,7 +71,10 @@ _WITH_SLOW_IMPORTS = """
     dp_accounting.pld.pld_pmf dp_accounting.pld.privacy_loss_distribution
     dp_accounting.pld.privacy_loss_mechanism dp_accounting.rdp.rdp_privacy_accountant
     keras.src.utils.audio_dataset_utils keras.src.visualization.plot_bounding_box_gallery
-    keras.src.visualization.plot_image_gallery
+    keras.src.visualization.plot_image_gallery keras.src.callbacks.remote_monitor
+    keras.src.trainers.data_adapters.array_slicing tensorflow.python.keras.callbacks
+    tensorflow.python.keras.engine.training_arrays_v1 tensorflow.python.keras.engine.training_v1
+    tensorflow.python.distribute.failure_handling.failure_handling_util
 """
 LOADERS = {
     **dict.fromkeys(_WITH_SLOW_IMPORTS.split(), _load_without_slow_modules),

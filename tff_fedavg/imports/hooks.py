@@ -116,6 +116,8 @@ def _load_without_default_context(execute: Execute, module: ModuleType) -> None:
 def _load_without_collecting(execute: Execute, module: ModuleType) -> None:
     """A large library makes many objects and no garbage, so sweeps only take time."""
     was_on = gc.isenabled()
+    if gc.get_freeze_count():  # It is quick then, and what is frozen is never freed.
+        gc.collect()
     gc.disable()
     try:
         execute(module)

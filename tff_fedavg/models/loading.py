@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import json
 import logging
 import os
@@ -106,6 +107,8 @@ def build_task_model(
 ) -> TaskModel:
     """`keras_2` is for a run that began on it. It applies to the paper's models and to files."""
     source = papers_default(source, spec)
+    if _function_in_file(source) or is_saved_model(source):
+        gc.collect()  # Copies that were built only to be looked at hold their weights in cycles.
     try:
         model = _task_model(source, spec, task, keras_2, judge)
     except WrongWidthError:

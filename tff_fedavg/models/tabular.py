@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 import tensorflow as tf
-from scipy import special
 
 from tff_fedavg.models import embedded_columns, series
 from tff_fedavg.optimizers.proximal_adam import LINEAR, OUTPUT, SELECTING, WORDS
@@ -33,7 +33,7 @@ def _edges(column: Number, bins: int) -> np.ndarray:
     if quantiles := column.quantiles:
         places = np.linspace(0, len(quantiles) - 1, bins + 1).round().astype(int)
         return np.array(quantiles)[np.unique(places)]
-    normal = 1.25 * special.ndtri(np.linspace(0.005, 0.995, bins + 1))
+    normal = 1.25 * scipy.special.ndtri(np.linspace(0.005, 0.995, bins + 1))
     if not 0.01 < (ratio := (column.mean or 0) / (column.scale or 1)) < 100:
         return normal
     spread = math.sqrt(math.log1p(ratio**-2))

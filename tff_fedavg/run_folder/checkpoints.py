@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tff_fedavg.core import aligned
 from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.run_folder import metrics
 from tff_fedavg.runtimes.interface import Arrays
@@ -46,7 +47,7 @@ def state_in(file: Mapping[str, np.ndarray], path: Path, newest_version: int) ->
     if file["format_version"] > newest_version:
         raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
     count = sum(name.startswith("arr_") for name in file)
-    return ServerState(file[f"arr_{index}"] for index in range(count))
+    return ServerState(aligned.copy(file[f"arr_{index}"]) for index in range(count))
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:

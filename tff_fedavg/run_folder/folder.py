@@ -78,7 +78,7 @@ class RunFolder:
                 raise FedAvgError(f"{path} cannot resume: its {STATES_FILE} is missing or too old.")
             states.forget_after(len(self.latest.history))
         self._saved_round = len(saved.history) if saved else -1
-        self._next_save, self.saved_state = 0.0, self.latest.state
+        self._next_save = 0.0
         self._state_bytes = history.size_of(initial_state)
         self._has_results = any(
             (path / name).exists() for name in (SUMMARY_FILE, MODEL_FILE, results.REPORT_FILE)
@@ -111,7 +111,8 @@ class RunFolder:
 
     def _update_bundle(self) -> None:
         if self.record.get("serve"):
-            results.update_bundle(self.path, self.latest.state.weights)
+            self.served_weights = self.latest.state.weights
+            results.update_bundle(self.path, self.served_weights)
 
     def keep_architecture(self, model: PureModel) -> None:
         """So that the run exports and predicts even if it never finishes."""
@@ -145,7 +146,6 @@ class RunFolder:
             self._withdraw_results()
             self.past.write()
             checkpoints.save(self.path / CHECKPOINTS, self.latest)
-            self.saved_state = self.latest.state
             self._update_bundle()
             self.past.thin(self._keeps)
             if self.states:  # The checkpoint before this one is kept too.
@@ -196,7 +196,7 @@ class RunFolder:
             undone.mkdir(parents=True, exist_ok=True)
             for later in (n for n in checkpoints.rounds_in(folder) if n > number):
                 checkpoints.path_of(folder, later).replace(checkpoints.path_of(undone, later))
-        self.latest, self.saved_state, self._saved_round = earlier, earlier.state, number
+        self.latest, self._saved_round = earlier, number
         kept_in = str(undone.relative_to(self.path))
         changes.add(self.path, changes.ROLLBACK, last, to_round=number, kept_in=kept_in)
         if self.states:
@@ -217,7 +217,7 @@ class RunFolder:
         with atomic_path(self.path / "weights.npz") as partial:
             is_large = sum(math.prod(one.shape) for one in model.frozen) > _MOST_FROZEN_REPEATED
             variables = model.variables if is_large else model.keras_model.weights
-            np.savez(partial, *(variable.numpy() for variable in variables))
+            np.savez(partial, *variables)
         self._write_keras_model(model)
         with atomic_path(self.path / "curve.png") as partial:
             plot_run(self.latest.history, target, partial)

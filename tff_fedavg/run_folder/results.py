@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.core.internals import compiling
+from tff_fedavg.core.internals import compiling, keras_3
 from tff_fedavg.models import frozen
 from tff_fedavg.run_folder import history
 from tflite_client import bundle
@@ -26,7 +26,7 @@ _OTHERS = ("weights.npz", RAW_MODEL_FILE, "curve.png", SCORES_FILE, REPORT_FILE)
 
 def save_model(model: tf.keras.Model, path: Path) -> None:
     compiling.keep_loss_settings(model)
-    with atomic_path(path) as partial, warnings.catch_warnings():
+    with atomic_path(path) as partial, warnings.catch_warnings(), keras_3.saving_through_disk():
         warnings.simplefilter("ignore")
         model.save(str(partial))
         frozen.note_in(partial, model)

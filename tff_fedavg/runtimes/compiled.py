@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tff_fedavg.core import aligned
 from tff_fedavg.core.graphs import GraphFunction
 from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.runtimes.interface import Arrays, RoundSums, split_result
@@ -46,6 +47,7 @@ class Pieces:
         self._client_pieces = ("work", "client_update") if compiled.client_update else ("work",)
         self._has_secret = compiled.start_secret is not None
         self._secret: Arrays = []
+        self._make_zero = compiled.zero
         self._secret_after = -1
         self._runner = functools.cache(
             lambda name: _loaded(
@@ -57,6 +59,14 @@ class Pieces:
         """Loads pieces now, so that threads do not race to."""
         for name in (*names, *self._client_pieces) if "work" in names else names:
             self._runner(name)
+
+    @functools.cached_property
+    def _zero(self) -> Arrays:
+        """A session would hold its zeros in memory. NumPy's take none until they are written."""
+        return [
+            aligned.zeros_like(one) if one.dtype == np.float32 and not one.any() else one
+            for one in GraphRunner(self._make_zero)()
+        ]
 
     def _with_secret(self, state: ServerState) -> Arrays:
         """A round that is not the next, as after a rollback, must not meet the same noise."""
@@ -86,17 +96,20 @@ class Pieces:
         return self.work([*report, client_data[-1]], message), new if is_sound else kept
 
     def accumulate(self, updates: Iterable[Arrays], start: Arrays | None = None) -> Arrays:
-        """Adds up updates in the order given, holding one at a time."""
-        total = start or self._runner("zero")()
+        """Adds up updates in the order given, holding one at a time. It empties each list."""
+        total = start or list(self._zero)
         for update in updates:
             total = self._runner("accumulate")(*total, *update)
+            update.clear()  # Whatever made it would hold it while the next is computed.
         return total
 
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         return self._runner("merge")(*first, *second)
 
     def finish(self, state: ServerState, total: Arrays) -> tuple[ServerState, RoundSums]:
+        """It empties `total`, to make room for the server's update."""
         inputs = *self._with_secret(state), *self._runner("report")(*total)
+        total.clear()
         new, sums = split_result(self._runner("update")(*inputs))
         self._secret, self._secret_after = list(new[len(state) :]), new.rounds_done
         return ServerState(new[: len(state)]), sums

@@ -11,6 +11,8 @@ from tff_fedavg.runtimes.interface import Arrays, RoundSums
 from tff_fedavg.runtimes.threads import OrderedPool
 
 _GROUP_BYTES, _HELD_BYTES = 2**20, 2**26
+_BYTES_A_CORE = 2**27
+"""A client of a larger model takes several cores, so that fewer copies of it are in memory."""
 
 
 class LocalRuntime:
@@ -21,11 +23,12 @@ class LocalRuntime:
         cores: int,
         cohort_size: int,
         kept: KeptStates | None = None,
+        model_bytes: int = 1,
     ) -> None:
         self.description = f"the CPU ({cores} core{'s' * (cores > 1)})"
         self._feed, self._kept = feed, kept or KeptStates()
         # Where there are more cores than clients, each client gets several.
-        self._workers = workers = min(cores, cohort_size)
+        self._workers = workers = min(cores // -(-model_bytes // _BYTES_A_CORE) or 1, cohort_size)
         self._pieces = Pieces(compiled, work_threads=cores // workers)
         self._pieces.load("work")
         self._pool = OrderedPool(workers)

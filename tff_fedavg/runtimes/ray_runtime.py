@@ -36,10 +36,7 @@ class FedAvgWorker:
         self._pieces, self._feed = Pieces(compiled), feed
 
     def ready(self) -> None:
-        self._pieces.load("work", "zero", "accumulate")
-
-    def partial_sum(self, round_number: int, clients: Sequence[int], message: Arrays) -> Arrays:
-        return self.train(round_number, dict.fromkeys(clients), message)[0]
+        self._pieces.load("work", "accumulate")
 
     def train(self, round_number: int, kept: Kept, message: Arrays) -> tuple[Arrays, Kept]:
         """The sum over the clients that `kept` names, and their new states."""

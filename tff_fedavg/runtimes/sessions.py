@@ -5,20 +5,13 @@ import re
 import numpy as np
 import tensorflow as tf
 
+from tff_fedavg.core import aligned
 from tff_fedavg.core.graphs import GraphFunction
 from tff_fedavg.core.internals.tensorflow import REWRITER_OFF, session_callable
 from tff_fedavg.runtimes.onednn import with_fast_pooling, with_updates_in_place
 from tflite_client.errors import FedAvgError
 
 _LARGE_BYTES = 2**25
-
-
-def _aligned(value: np.ndarray) -> np.ndarray:
-    """TensorFlow uses an array without a copy only if it begins at a multiple of 64."""
-    spare = np.empty(value.nbytes + 64, np.uint8)
-    own = spare[-spare.ctypes.data % 64 :][: value.nbytes].view(value.dtype).reshape(value.shape)
-    own[...] = value
-    return own
 
 
 class GraphRunner:
@@ -37,7 +30,7 @@ class GraphRunner:
             with_updates_in_place(with_fast_pooling(graph_def))
         # A session copies its graph's constants about ten times, so large ones are fed instead.
         large = [n for n, v in function.constants.items() if v.nbytes > _LARGE_BYTES and not on_gpu]
-        self._fed = [_aligned(function.constants[name]) for name in large]
+        self._fed = [aligned.copy(function.constants[name]) for name in large]
         self._inputs, self._initializer = [*function.inputs, *large], function.initializer
         with graph.as_default():
             constants = {n: tf.constant(v) for n, v in function.constants.items() if n not in large}

@@ -126,4 +126,4 @@ def start(
         return together.TogetherRuntime(compiled, feed, cores, way, state), state
     if gpus:
         return gpu.GpuRuntime(compiled, update, feed, gpus, cohort_size), state
-    return LocalRuntime(compiled, feed, cores, cohort_size, kept), state
+    return LocalRuntime(compiled, feed, cores, cohort_size, kept, state.weights.nbytes), state

@@ -19,7 +19,7 @@ def usable_cores() -> int:
 class OrderedPool:
     def __init__(self, workers: int) -> None:
         self._executor = ThreadPoolExecutor(workers, thread_name_prefix="tff-fedavg")
-        self._window = 2 * workers
+        self._workers, self._window = workers, 2 * workers
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`. Only a few results are ever held, however many items there are."""
@@ -43,7 +43,7 @@ class OrderedPool:
         held: int,
     ) -> Iterator[Result]:
         """Of each `held` items the costliest start first, so that no core waits long at the end."""
-        held = max(held, self._window)
+        held = max(held, self._window) if self._workers > 1 else 1
         for first in range(0, len(items), held):
             block = items[first : first + held]
             order = sorted(range(len(block)), key=lambda index: -cost(block[index]))

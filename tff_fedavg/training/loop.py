@@ -29,7 +29,8 @@ from tff_fedavg.run_folder.metrics import RoundMetrics
 from tff_fedavg.runtimes import front_cache, gpu, simulation
 from tff_fedavg.runtimes.sharing import Shared
 from tff_fedavg.runtimes.threads import usable_cores
-from tff_fedavg.training import checks, defaults, private_start, schedules
+from tff_fedavg.training import checks, defaults, outcome, private_start, schedules
+from tff_fedavg.training.outcome import RunResult
 from tff_fedavg.training.resume import (
     Opened,
     find_private_run,
@@ -37,7 +38,7 @@ from tff_fedavg.training.resume import (
     holding,
     with_frozen_weights,
 )
-from tff_fedavg.training.run import Run, RunResult, with_weights
+from tff_fedavg.training.run import Run, with_weights
 from tflite_client.client_states import ClientStates
 from tflite_client.errors import DivergedError, FedAvgError
 
@@ -169,6 +170,7 @@ def simulated(
         run = Run(
             path, record, state, config, evaluator, budget, states, data=given, validator=validator
         )
+        del state  # Else the first weights stay in memory to the end.
         run.folder.keep_architecture(pure_model)
         schedule = schedules.for_run(run, runtime, feed.population, least_updates(aggregator))
         _LOGGER.info(
@@ -193,12 +195,12 @@ def simulated(
             try:
                 metrics = _run_round(run, schedule, cohort, traffic)
             except DivergedError as error:
-                run.report_failure(error, data.spec, participation())
+                outcome.report_failure(run, error, pure_model, participation())
                 raise
             return with_weights(metrics, pure_model, run)
 
         def finish() -> RunResult:
-            return run.finish(pure_model, participation())
+            return outcome.finish(run, pure_model, participation())
 
         try:
             yield Simulation(run, update, examples, next_round, finish)

@@ -15,7 +15,7 @@ from tff_fedavg.evaluation.pages import charts
 from tff_fedavg.run_folder import changes, history
 from tff_fedavg.run_folder.metrics import RoundMetrics
 from tff_fedavg.run_folder.results import REPORT_FILE
-from tff_fedavg.training.run import RunResult
+from tff_fedavg.training.outcome import RunResult
 
 _RECENT_ROUNDS = 20
 

@@ -16,7 +16,7 @@ from tff_fedavg.coordinator.http.metrics_api import MetricsApi
 from tff_fedavg.coordinator.http.model_api import ModelApi
 from tff_fedavg.coordinator.http.operator_api import OperatorApi
 from tff_fedavg.coordinator.rounds import Coordinator
-from tff_fedavg.training.run import RunResult
+from tff_fedavg.training.outcome import RunResult
 
 _LOGGER = logging.getLogger(__name__)
 

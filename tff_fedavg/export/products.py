@@ -1,7 +1,7 @@
-"""Gives a device's matrix products the one form that XNNPACK runs with weights that change.
+"""Gives a device's products and sums the forms that XNNPACK runs with weights that change.
 
-That is BATCH_MATMUL, with nothing transposed on the left. FULLY_CONNECTED and the convolutions take
-XNNPACK's kernels only for constant weights.
+For products that is BATCH_MATMUL, with nothing transposed on the left. FULLY_CONNECTED and the
+convolutions take XNNPACK's kernels only for constant weights.
 """
 
 from typing import Any
@@ -17,7 +17,9 @@ class _Products(Editor):
         self._made = dict[tuple[int, ...], int]()
         self._makers = {int(out): one for one in graph.operators for out in one.outputs}
         for operator in graph.operators:
-            if not self._replaced(operator):
+            if self.code(operator) == OPERATORS.ADD_N:
+                self._add_in_pairs(operator)
+            elif not self._replaced(operator):
                 self._operators.append(operator)
         read = {*graph.outputs, *(index for one in self._operators for index in one.inputs)}
         graph.operators = [
@@ -26,6 +28,14 @@ class _Products(Editor):
             if self.code(one) not in (OPERATORS.TRANSPOSE, OPERATORS.RESHAPE)
             or one.outputs[0] in read
         ]
+
+    def _add_in_pairs(self, operator: Any) -> None:
+        """XNNPACK lacks ADD_N, which would also cut its part of the graph in two."""
+        (total, *middle, last), (output,) = operator.inputs, operator.outputs
+        for term in middle:
+            terms, total = [total, term], self.tensor(self._graph, self._graph.tensors[output])
+            self._operators.append(self.operator(OPERATORS.ADD, terms, total, "AddOptions"))
+        self._operators.append(self.operator(OPERATORS.ADD, [total, last], output, "AddOptions"))
 
     def _untransposed(self, index: int) -> int | None:
         maker = self._makers.get(index)

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import json
 import logging
-import random
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 from tflite_client import identity, own_model
 from tflite_client.audit import Entry
 from tflite_client.bundle_cache import fetch_bundle
-from tflite_client.connection import Connection, NoAnswerError, Response
+from tflite_client.connection import JITTER, Connection, NoAnswerError, Response
 from tflite_client.datasets import Source
 from tflite_client.errors import FedAvgError, LeftOutError, UnfitError, first_line
 from tflite_client.files import cache_folder
@@ -180,7 +179,7 @@ class DeviceClient:
                 accepted += self._try_round(answer)
             else:
                 protocol.check_required(answer, (*_ASSIGNMENT_KEYS, "retry_after"), protocol.SERVER)
-                time.sleep(random.uniform(*answer.get("retry_after", (0.5, 1.5))))
+                time.sleep(JITTER.uniform(*answer.get("retry_after", (0.5, 1.5))))
 
     def _respondent(self, request: Message, protection: Protection) -> Respondent:
         self._site.accept(dataclasses.replace(protection, epsilon=None))  # A survey has no noise.

@@ -23,6 +23,8 @@ from tflite_client.errors import FedAvgError, first_line, reading
 from tflite_client.wire.protocol import KEY_HEADER, POLL_SECONDS
 
 TOKEN_VARIABLE, KEY_HOLDER_VARIABLE = "TFF_FEDAVG_TOKEN", "TFF_FEDAVG_KEY_HOLDER_TOKEN"
+JITTER = random.SystemRandom()
+"""Not the global generator: Keras draws first weights from that, perhaps in another thread."""
 _JSON_LIMIT = 2**24
 _MOST_REDIRECTS = 5
 _LONGEST_RETRY_AFTER = 3600
@@ -180,7 +182,7 @@ class Connection:
                 problem = self._unless_fatal(error)
             if asked and self._patience:  # That is an answer, so patience begins anew.
                 _LOGGER.info("%s asks for a wait of %.0f s (%s).", self.url, asked, problem)
-                time.sleep(asked * random.uniform(1, 1.1))
+                time.sleep(asked * JITTER.uniform(1, 1.1))
                 deadline = None
                 continue
             # The time that a transfer was making progress does not count.
@@ -193,7 +195,7 @@ class Connection:
             if (silent := self._patience - left) >= remind_at:
                 _LOGGER.info("No answer from %s (%s). Trying again.", self.url, problem)
                 remind_at = 2 * silent + _PATIENCE
-            time.sleep(min(random.uniform(delay / 2, delay), left))
+            time.sleep(min(JITTER.uniform(delay / 2, delay), left))
             delay = min(2 * delay, longest_back_off(silent))
 
     @property

@@ -1,6 +1,7 @@
 """The client's HTTP, against mock sites and a forward proxy on loopback."""
 
 import base64
+import random
 import select
 import socket
 import sys
@@ -119,7 +120,9 @@ def test_a_client_that_has_joined_waits_out_a_long_absence_and_one_that_has_not_
             connection = Connection(f"http://127.0.0.1:{port}", **patience)
             return DeviceClient(connection, "a", ([[0.0]], [0]), tmp_path).run()
 
+        seeded = random.getstate()
         assert run() == 0
+        assert random.getstate() == seeded  # A model that is built meanwhile draws from it.
         assert waits[1] <= 0.25
         assert 30 < max(waits) <= 60
         clock[0] = 0

@@ -20,18 +20,20 @@ def _shown(table: pd.DataFrame, metric: str) -> pd.DataFrame:
     sizes = table[table["client"] != ALL].groupby("client")["examples"].sum()
     names = [*sorted(sizes.nlargest(_MOST_SHOWN).index), ALL]
     values = table[metric].astype(float).groupby([table["client"], table["setting"]])
-    return values.agg(["mean", "std"]).fillna({"std": 0}).unstack().loc[names]
+    return values.agg(["mean", "std"]).unstack().loc[names]
+
+
+def _cell(metric: str, mean: float, deviation: float) -> str:
+    """One seed has no deviation."""
+    known = (format_value(metric, value) for value in (mean, deviation) if not np.isnan(value))
+    return " ± ".join(known) or "-"
 
 
 def markdown(table: pd.DataFrame, metric: str) -> str:
     settings = table["setting"].unique()
     lines = [[f"test {metric}", *settings]]
     for name, row in _shown(table, metric).iterrows():
-        pairs = ((row["mean", one], row["std", one]) for one in settings)
-        cells = (
-            "-" if np.isnan(m) else f"{format_value(metric, m)} ± {format_value(metric, s)}"
-            for m, s in pairs
-        )
+        cells = (_cell(metric, row["mean", one], row["std", one]) for one in settings)
         lines.append([str(name).replace("|", "\\|"), *cells])
     return markdown_table(lines)
 
@@ -46,7 +48,7 @@ def plot(table: pd.DataFrame, metric: str, path: Path) -> None:
         axes.errorbar(
             shown["mean", setting],
             places + shift,
-            xerr=shown["std", setting],
+            xerr=shown["std", setting].fillna(0),
             fmt=marker,
             label=setting,
         )

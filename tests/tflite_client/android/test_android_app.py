@@ -123,6 +123,7 @@ def test_a_user_draws_joins_and_trains(built, java, digits, tmp_path):
     (tmp_path / "token").write_text(TOKEN)
     with Processes(tmp_path) as processes:
         flags = [f"--initial_run={tmp_path}/first", f"--token_file={tmp_path}/token"]
+        flags += ["--device_test_fraction=0"]  # Which digits it held out would follow a random id.
         server = processes.serve(
             *flags, "--clients_per_round=1", "--rounds=3", "--learning_rate=0.01"
         )

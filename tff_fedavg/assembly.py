@@ -20,6 +20,7 @@ from tff_fedavg.algorithm.client_algorithm import ClientAlgorithm
 from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.config import TrainConfig, parts, rules
 from tff_fedavg.core import graphs
+from tff_fedavg.core.internals.tensorflow import one_stack_trace
 from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.models import user_code
 from tff_fedavg.optimizers import fedopt
@@ -201,6 +202,7 @@ class Recipe:
             factory.check_memory(cohort, size)
         return tff.aggregators.clipping_factory(float(clip_norm), factory) if clip_norm else factory
 
+    @one_stack_trace()
     def compiled_round(
         self,
         update: ClientUpdate,

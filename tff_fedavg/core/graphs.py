@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.core.internals.tensorflow import copy_operation, loop_graphs, reroute
+from tff_fedavg.core.internals.tensorflow import (
+    copy_operation,
+    loop_graphs,
+    one_stack_trace,
+    reroute,
+)
 
 Rule = Callable[..., tf.Tensor | Sequence[tf.Tensor] | None]
 """Given an operation and its new inputs, returns its new outputs, or None to keep it as it is."""
 LOOPS = ("While", "StatelessWhile")
 
 
+@one_stack_trace()
 def trace(
     function: Callable[..., Sequence[tf.Tensor]], specs: Sequence[tf.TensorSpec]
 ) -> tf.types.experimental.ConcreteFunction:

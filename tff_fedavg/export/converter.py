@@ -8,7 +8,11 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-from tff_fedavg.core.internals.tensorflow import ConverterError, saved_model_converter
+from tff_fedavg.core.internals.tensorflow import (
+    ConverterError,
+    one_stack_trace,
+    saved_model_converter,
+)
 from tff_fedavg.core.pure_model import PureModel, keras_reason
 from tff_fedavg.export import packing, products
 from tff_fedavg.export.signatures import Signatures
@@ -22,6 +26,7 @@ _OPERATOR_NAMES = {
 }
 
 
+@one_stack_trace()
 def convert(model: TaskModel, signatures: Signatures, progress: Progress) -> bytes:
     try:
         functions = signatures.trace(progress)

@@ -13,6 +13,7 @@ from tensorflow.python.client import device_lib
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops import while_v2
+from tensorflow.python.util import tf_stack
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled as uses_onednn
 
 from tff_fedavg.core.internals.patching import in_this_thread
@@ -37,6 +38,14 @@ def inlined_functions() -> Iterator[None]:
         in_this_thread(_FUNCTION, _run_functions_eagerly=lambda *_: True),
         ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def one_stack_trace() -> Iterator[None]:
+    """Each new operation would record Python's stack, which is slow and which nothing reads."""
+    here = tf_stack.extract_stack()
+    with in_this_thread(tf_stack, extract_stack=lambda *_, **__: here):
         yield
 
 

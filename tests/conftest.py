@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
+from forking import keep_all_exports
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Tests compare bits, which GPUs do not repeat.
 
@@ -46,6 +47,7 @@ def pytest_collection_finish():
 def _own_export_cache(shared_folder):
     """Servers reuse exports as a user's do, but never one from an earlier test run."""
     os.environ["TFF_FEDAVG_EXPORT_CACHE"] = str(shared_folder / "exports")
+    keep_all_exports()
 
 
 @pytest.fixture(scope="session")

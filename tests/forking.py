@@ -13,9 +13,17 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
+def keep_all_exports():
+    """Tests share one cache, and many serve the same model."""
+    from tff_fedavg.export import reusing
+
+    reusing._MOST_KEPT = 1000
+
+
 def _main(arguments, outputs, cwd, environment):
     from tff_fedavg_experiments.main import main
 
+    keep_all_exports()
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     os.chdir(cwd)

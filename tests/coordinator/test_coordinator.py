@@ -58,6 +58,7 @@ def test_three_rounds_over_tls_match_the_simulator(processes, device_python, mni
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ten_devices_pass_95_percent_across_a_killed_server(
     processes, device_python, real_data, tmp_path
 ):

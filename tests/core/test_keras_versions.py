@@ -134,6 +134,7 @@ def test_an_application_matches_keras():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_augmentation_layers_export(tmp_path):
     unit = {"value_range": (0, 1)}
     layers = [

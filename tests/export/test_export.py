@@ -184,6 +184,7 @@ def test_the_mnist_models_train_on_a_device(name, digits, device_python, tmp_pat
     ("name", "shape", "classes"), [("cifar_cnn", (32, 32, 3), 10), ("char_lstm", (6,), 100)]
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_other_two_models_export(name, shape, classes, device_python, tmp_path):
     with seeded(0):
         model = paper.MODELS[name](shape, classes)

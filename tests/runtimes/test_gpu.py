@@ -68,6 +68,7 @@ def test_a_convolutional_model_matches_tffs_executor(devices, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_recurrent_model_matches(devices, tmp_path):
     build = layer_models.MODELS["lstm"]
     assert_same_as(on_the_cpu, unequal_clients(build()), lambda *_: build(), tmp_path)

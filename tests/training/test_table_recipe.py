@@ -222,7 +222,10 @@ def test_under_dp_it_chooses_the_rounds_and_the_clip_and_learns():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("cohort", "chosen"),
-    [(unchosen(10), {"clients_per_round": 22}), (10, {"dp_min_separation": 2})],
+    [
+        (unchosen(10), {"clients_per_round": 22}),
+        pytest.param(10, {"dp_min_separation": 2}, marks=pytest.mark.long),
+    ],
 )
 def test_served_under_dp_it_counts_the_fleet_and_learns(cohort, chosen, tmp_path, monkeypatch):
     monkeypatch.setattr(reports, "_SETTLING_SECONDS", 2)

@@ -40,43 +40,43 @@ final class CategoryColumn extends Column {
   }
 
   /** A column's only value would say something of each row, or name the device's one person. */
-  private List<String> common(Survey survey) throws FedAvgException {
-    Set<String> distinct = new HashSet<>(survey.keys(name));
+  private List<String> common(SurveyedTable table) throws FedAvgException {
+    Set<String> distinct = new HashSet<>(table.keys(name));
     distinct.remove("");
-    return distinct.size() > 1 ? Survey.common(survey.keys(name)) : new ArrayList<>();
+    return distinct.size() > 1 ? SurveyedTable.common(table.keys(name)) : new ArrayList<>();
   }
 
   @Override
-  void describe(Survey survey, JSONObject entry) throws FedAvgException, JSONException {
-    if (survey.shares(name)) {
-      entry.put("categories", new JSONArray(common(survey)));
+  void describe(SurveyedTable table, JSONObject entry) throws FedAvgException, JSONException {
+    if (table.shares(name)) {
+      entry.put("categories", new JSONArray(common(table)));
     }
   }
 
   @Override
-  double[] votes(Survey survey) throws FedAvgException {
+  double[] votes(SurveyedTable table) throws FedAvgException {
     double[] votes = new double[1 << 5 * Codes.SHORTEST];
-    for (String key : common(survey)) {
+    for (String key : common(table)) {
       votes[Integer.parseInt(Codes.of(key).substring(0, Codes.SHORTEST), Codes.DIGITS.length())] = 1;
     }
     return votes;
   }
 
   @Override
-  void compare(Survey survey) throws FedAvgException {
-    if (count > 0 && count <= FEW && countKnown(survey) == 0 && !common(survey).isEmpty()) {
+  void compare(SurveyedTable table) throws FedAvgException {
+    if (count > 0 && count <= FEW && countKnown(table) == 0 && !common(table).isEmpty()) {
       throw new UnfitException("Column '" + name + "' has no value that the other devices have.", "categories", name);
     }
   }
 
   /** For each code that two of the device's values share, the next digits of those. */
   @Override
-  double[] sums(Survey survey) throws FedAvgException {
+  double[] sums(SurveyedTable table) throws FedAvgException {
     Map<String, Set<Integer>> next = new HashMap<>();
     for (String code : placesByCode.keySet()) {
       next.put(code, new HashSet<>());
     }
-    for (String key : common(survey)) {
+    for (String key : common(table)) {
       String own = Codes.of(key);
       for (int end = Codes.SHORTEST; end < own.length(); end++) {
         if (next.containsKey(own.substring(0, end))) {
@@ -96,9 +96,9 @@ final class CategoryColumn extends Column {
   }
 
   @Override
-  int countKnown(Survey survey) throws FedAvgException {
+  int countKnown(SurveyedTable table) throws FedAvgException {
     int known = 0;
-    for (Map.Entry<String, Integer> value : ColumnKinds.counted(survey.keys(name)).entrySet()) {
+    for (Map.Entry<String, Integer> value : ColumnKinds.counted(table.keys(name)).entrySet()) {
       known += placeOf(value.getKey()) == null ? 0 : value.getValue();
     }
     return known;

@@ -37,22 +37,22 @@ abstract class Column {
   }
 
   /** Adds to its entry in a survey's form. */
-  void describe(Survey survey, JSONObject entry) throws FedAvgException, JSONException {}
+  void describe(SurveyedTable table, JSONObject entry) throws FedAvgException, JSONException {}
 
   /** Zeros and ones, which say roughly what the device's values are like. */
-  double[] votes(Survey survey) throws FedAvgException {
+  double[] votes(SurveyedTable table) throws FedAvgException {
     return new double[0];
   }
 
   /** Refuses values that are plainly unlike the other devices'. */
-  void compare(Survey survey) throws FedAvgException {}
+  void compare(SurveyedTable table) throws FedAvgException {}
 
   /** Of one length, whatever the values. None rests on fewer than five of them. */
-  abstract double[] sums(Survey survey) throws FedAvgException;
+  abstract double[] sums(SurveyedTable table) throws FedAvgException;
 
   /** How many of the values the model can make something of. */
-  int countKnown(Survey survey) throws FedAvgException {
-    List<String> keys = survey.keys(name);
+  int countKnown(SurveyedTable table) throws FedAvgException {
+    List<String> keys = table.keys(name);
     return keys.size() - Collections.frequency(keys, "");
   }
 

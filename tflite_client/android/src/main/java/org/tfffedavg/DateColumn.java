@@ -19,9 +19,9 @@ final class DateColumn extends NumberColumn {
     cycles = column.optBoolean("has_time") ? 3 : 2;
   }
 
-  private String orderIn(Survey survey) throws FedAvgException {
+  private String orderIn(SurveyedTable table) throws FedAvgException {
     String[] order = {null};
-    survey.numbers(
+    table.numbers(
         name,
         row -> {
           order[0] = row.dateOrder(name, order[0]);
@@ -31,34 +31,34 @@ final class DateColumn extends NumberColumn {
   }
 
   @Override
-  List<Double> values(Survey survey) throws FedAvgException {
-    String order = orderIn(survey);
-    Moments moments = new Moments(survey.numbers(name, row -> row.days(name, order, Double.NaN)));
-    return survey.numbers(name, row -> row.days(name, order, moments.mean));
+  List<Double> values(SurveyedTable table) throws FedAvgException {
+    String order = orderIn(table);
+    Moments moments = new Moments(table.numbers(name, row -> row.days(name, order, Double.NaN)));
+    return table.numbers(name, row -> row.days(name, order, moments.mean));
   }
 
   @Override
-  void describe(Survey survey, JSONObject entry) throws FedAvgException, JSONException {
-    super.describe(survey, entry);
-    entry.put("date_order", orderIn(survey) == null ? JSONObject.NULL : orderIn(survey));
+  void describe(SurveyedTable table, JSONObject entry) throws FedAvgException, JSONException {
+    super.describe(table, entry);
+    entry.put("date_order", orderIn(table) == null ? JSONObject.NULL : orderIn(table));
   }
 
   @Override
-  double[] votes(Survey survey) {
+  double[] votes(SurveyedTable table) {
     return new double[0];
   }
 
   /** Dates have no units, and devices may well cover other years. */
   @Override
-  void compare(Survey survey) {}
+  void compare(SurveyedTable table) {}
 
   @Override
-  double[] sums(Survey survey) throws FedAvgException {
+  double[] sums(SurveyedTable table) throws FedAvgException {
     int withTime = 0;
-    for (double day : values(survey)) {
+    for (double day : values(table)) {
       withTime += day > Math.floor(day) ? 1 : 0;
     }
-    return Bytes.joined(Arrays.asList(super.sums(survey), new double[] {withTime >= Table.LEAST_ROWS ? 1 : 0}));
+    return Bytes.joined(Arrays.asList(super.sums(table), new double[] {withTime >= Table.LEAST_ROWS ? 1 : 0}));
   }
 
   @Override

@@ -28,30 +28,30 @@ class NumberColumn extends Column {
     usual = stated != null || Double.isNaN(mean + scale) ? stated : implied;
   }
 
-  List<Double> values(Survey survey) throws FedAvgException {
-    return survey.checked(name, survey.numbers(name, row -> row.number(name)));
+  List<Double> values(SurveyedTable table) throws FedAvgException {
+    return table.checked(name, table.numbers(name, row -> row.number(name)));
   }
 
   @Override
-  void describe(Survey survey, JSONObject entry) throws FedAvgException, JSONException {
-    values(survey); // A fault shows now, and so does the decimal mark.
+  void describe(SurveyedTable table, JSONObject entry) throws FedAvgException, JSONException {
+    values(table); // A fault shows now, and so does the decimal mark.
   }
 
   @Override
-  double[] votes(Survey survey) throws FedAvgException {
-    return Magnitudes.votes(values(survey));
+  double[] votes(SurveyedTable table) throws FedAvgException {
+    return Magnitudes.votes(values(table));
   }
 
   @Override
-  void compare(Survey survey) throws FedAvgException {
-    Magnitudes.compare(name, values(survey), usual);
+  void compare(SurveyedTable table) throws FedAvgException {
+    Magnitudes.compare(name, values(table), usual);
   }
 
   /** Whether it has gaps, and only 0 and 1; then the count, the sum and the squares. */
   @Override
-  double[] sums(Survey survey) throws FedAvgException {
-    List<Double> known = Magnitudes.known(values(survey));
-    int gaps = survey.size() - known.size();
+  double[] sums(SurveyedTable table) throws FedAvgException {
+    List<Double> known = Magnitudes.known(values(table));
+    int gaps = table.size() - known.size();
     double unit = Double.isNaN(scale) ? 1 : scale;
     double[] sums = {gaps > 0 ? 1 : 0, known.size() >= Table.LEAST_ROWS ? 1 : 0, known.size(), 0, 0};
     for (double value : known) {
@@ -64,8 +64,8 @@ class NumberColumn extends Column {
   }
 
   @Override
-  int countKnown(Survey survey) throws FedAvgException {
-    return Magnitudes.known(values(survey)).size();
+  int countKnown(SurveyedTable table) throws FedAvgException {
+    return Magnitudes.known(values(table)).size();
   }
 
   @Override

@@ -35,12 +35,12 @@ final class Site {
   /** A survey has no noise, whatever the server says. */
   Survey respondent(JSONObject request, boolean isHidden) throws IOException, JSONException {
     policy.checkProtection(isHidden, null);
-    Survey survey = new Survey(request, settings.examples, policy);
-    say(survey.options.labelColumns, survey.features(), isHidden, null);
-    if (survey.size() == 0) {
+    Survey survey = new Survey(new SurveyedTable(request, settings.examples, policy));
+    say(survey.table.options.labelColumns, survey.features(), isHidden, null);
+    if (survey.table.size() == 0) {
       throw new UnfitException("it has no labelled row yet", "few_rows", null);
     }
-    policy.checkRows(survey.size(), true, isHidden);
+    policy.checkRows(survey.table.size(), true, isHidden);
     return survey;
   }
 

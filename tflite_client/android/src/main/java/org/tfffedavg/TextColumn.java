@@ -20,9 +20,9 @@ final class TextColumn extends Column {
 
   /** A 1 for the length, of 8, 16 and so on, that all but four of the texts fit in. */
   @Override
-  double[] sums(Survey survey) throws FedAvgException {
+  double[] sums(SurveyedTable table) throws FedAvgException {
     List<Integer> counts = new ArrayList<>();
-    for (String key : survey.keys(name)) {
+    for (String key : table.keys(name)) {
       if (!key.isEmpty()) {
         counts.add(Cells.wordIds(key).size());
       }

@@ -40,7 +40,7 @@ final class TokensColumn extends Column {
   }
 
   @Override
-  double[] sums(Survey survey) throws FedAvgException {
+  double[] sums(SurveyedTable table) throws FedAvgException {
     throw new FedAvgException("A survey has no tokens.");
   }
 

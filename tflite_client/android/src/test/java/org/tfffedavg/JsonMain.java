@@ -158,7 +158,7 @@ public final class JsonMain {
         }
         return result;
       } else if (job.getString("do").equals("survey")) {
-        Survey survey = new Survey(job, RawExamples.of(examples(job)), policy(job));
+        Survey survey = new Survey(new SurveyedTable(job, RawExamples.of(examples(job)), policy(job)));
         return job.has("question")
             ? new JSONObject().put("values", new JSONArray(survey.answer(job.getJSONObject("question"), false)))
             : survey.form();

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from serving import serve_tables
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import RidgeCV
 from support import saved_weights
 from vega_datasets import local_data
 
@@ -105,6 +106,29 @@ def test_clients_of_any_scale_beat_the_last_value_and_predict_goes_on_from_the_l
     assert_allclose(found["prediction"].sort_index(), table.groupby("site")["kwh"].last(), 0.08)
     with pytest.raises(fedavg.FedAvgError, match="those of 'm1' have one or are too few"):
         fedavg.predict(tmp_path, known.drop(index=790))
+
+
+def test_real_daily_wind_is_not_learned_by_heart(tmp_path):
+    table = local_data.seattle_weather()[["date", "wind"]].assign(site="seattle")
+    data = loaded(table, "wind", time_column="date")
+    result = fedavg.train(data, None, fedavg.TrainConfig(eval_every=300), tmp_path)
+    (x, y), (x_test, y_test) = pooled(data, "train"), pooled(data, "test")
+    ridge = np.sqrt(np.mean((RidgeCV().fit(x, y).predict(x_test) - y_test) ** 2))
+    assert result.metrics["rmse"] < 1.05 * ridge < result.baseline["rmse"]
+
+
+@pytest.mark.parametrize("is_class", [True, False])
+def test_windows_with_noisy_labels_are_not_learned_by_heart(tmp_path, is_class):
+    *inputs, noise = np.random.default_rng(0).normal(size=(11, 2000)).round(3)
+    table = pd.DataFrame({f"c{place}": one for place, one in enumerate(inputs)})
+    y, last = inputs[0] + noise, inputs[0][-400:]
+    table = table.assign(site="a", time=range(2000), y=y > 0 if is_class else y.round(3))
+    data = loaded(table, "y", window=12, horizon=0)
+    result = fedavg.train(data, None, fedavg.TrainConfig(eval_every=300), tmp_path)
+    if is_class:  # Beside the rule that made the labels.
+        assert result.final_accuracy > np.mean((last > 0) == (y[-400:] > 0)) - 0.04
+    else:
+        assert result.metrics["rmse"] < 1.1 * noise[-400:].std()
 
 
 @pytest.mark.long

@@ -86,7 +86,9 @@ def _cause(
         x = as_features(evaluator.test.examples(int(evaluator.test.sizes.argmax()))[0][:100])
         if (x != x.round()).any() and (size := np.abs(x).max()) > _LARGE_FEATURE:
             return f"features as large as {size:.3g} make the steps too large. Scale them"
-    at_start = evaluator(first).loss if evaluator else next(iter(losses), 0)
+    at_start = next(iter(losses), 0)
+    if evaluator and not evaluator.model.task.reports_objective:
+        at_start = evaluator(first).loss
     if is_high or max(losses, default=0) > 1.5 * at_start:
         return f"--learning_rate={rate:g} is too high. Try {rate / 10:g}"
     if len(losses) < 10:

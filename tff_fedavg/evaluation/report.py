@@ -117,6 +117,8 @@ def _curves(history: Sequence[RoundMetrics], summary: Summary) -> dict[str, Any]
         }
         curves.append((f"Test {metric}", charts.by_round(history, metric, columns, levels)))
     columns = {"test_loss": "test", "train_loss": "clients' training"}
+    if verdict.baseline_kind(summary) == verdict.LAST_VALUE:
+        del columns["train_loss"]  # A forecaster's is in each window's own unit.
     curves.append(("Loss", charts.by_round(history, "loss", columns)))
     if summary["best_method"] and summary["best_round"] != summary["rounds"]:
         note = (

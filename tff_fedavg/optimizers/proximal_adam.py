@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.optimizers.optimizer import Optimizer, RoundTotals, State, Tensors
+from tff_fedavg.tasks import forecasting
 
 ROUNDS = 300
 LINEAR, WORDS, SELECTING, OUTPUT = "linear_path", "words", "selecting", "network_output"
@@ -28,9 +29,25 @@ class _Penalties(NamedTuple):
     words: float
     network: float
     l1: float
+    growth: float = 0.0
+    """The network's L2 is multiplied by the number of rows to this power."""
 
 
 _OF_CLASSES, _OF_NUMBERS = _Penalties(1, 0.2, 4, 3.5), _Penalties(4, 2, 30, 3)
+
+
+def _penalties_of(model: PureModel) -> _Penalties:
+    is_regression = model.spec.targets == "numbers"
+    usual = _OF_NUMBERS if is_regression else _OF_CLASSES
+    linear = next((layer for layer in model.layers if layer.name == LINEAR), None)
+    if model.spec.horizon is None or linear is None:
+        return usual
+    # The pull of noise on a network grows as the root of inputs times rows. With a weaker penalty
+    # than that, it learns a noisy series's windows by heart.
+    root = math.sqrt(linear.kernel.shape[0])
+    if forecasting.has_own_units(model):
+        return usual._replace(linear=100, network=root, growth=0.5)
+    return usual._replace(network=root / (2 if is_regression else 8), growth=0.5)
 
 
 class ProximalAdam(Optimizer):
@@ -41,7 +58,9 @@ class ProximalAdam(Optimizer):
         self._scale = spec.target_scale and float(np.mean(np.square(spec.target_scale)))
         self._least_rows = 1.0 if is_alone else table.get("fitted_rows", 1) / math.sqrt(2)
         self._design_effect = table.get("design_effect", 1.0)
-        usual = _OF_NUMBERS if self._is_regression else _OF_CLASSES
+        if forecasting.has_own_units(model):  # Its clients' loss is in each window's own unit.
+            self._scale = 1.0
+        usual = _penalties_of(model)
         # The loss of several targets or labels is their mean.
         outputs = 1 if spec.targets in ("classes", "survival") else spec.num_classes
         names = {id(w): layer.name for layer in model.layers for w in layer.weights}
@@ -51,9 +70,10 @@ class ProximalAdam(Optimizer):
             l2 = {LINEAR: usual.linear, WORDS: usual.words}.get(name.rstrip("_0123456789"))
             l1 = usual.l1 * (name == SELECTING)
             penalties = np.array([l2 or usual.network, l1]) * is_kernel / outputs
-            rows.append([*penalties, l2 is not None or name == OUTPUT])
+            growth = usual.growth * (l2 is None)
+            rows.append([*penalties, growth, l2 is not None or name == OUTPUT])
         each = np.repeat(np.array(rows, np.float32), model.layout.sizes, 0)
-        self._l2, self._l1, self._is_last = each.T
+        self._l2, self._l1, self._growth, self._is_last = each.T
 
     def init(self, weights: Tensors) -> State:
         zeros = tf.zeros_like(weights[0])
@@ -84,7 +104,8 @@ class ProximalAdam(Optimizer):
                 if not self._scale:  # It works on the model as if the targets had unit size.
                     size = 1 + self._is_last * (tf.sqrt(variance) - 1)
                     gradient, weight = gradient * size / variance, weight / size
-            gradient += strength * self._l2 * weight
+            growth = rows**self._growth if self._growth.any() else 1.0
+            gradient += strength * growth * self._l2 * weight
             # At full strength from the start, it would zero the layer before that could learn.
             l1 = strength * tf.minimum(steps / _L1_WARM_UP, 1.0) ** 2 * self._l1
             l1 *= (rows / _ROWS_FOR_L1) ** 0.25

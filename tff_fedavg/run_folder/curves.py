@@ -17,7 +17,9 @@ def _draw(axes: Axes, history: Sequence[RoundMetrics], column: str, label: str) 
         axes.plot(*zip(*points, strict=True), label=label, marker="." if len(points) < 30 else "")
 
 
-def plot_run(history: Sequence[RoundMetrics], target: Goal | float | None, path: Path) -> None:
+def plot_run(
+    history: Sequence[RoundMetrics], target: Goal | float | None, path: Path, forecasts: bool
+) -> None:
     goal = target if isinstance(target, Goal) else Goal(target=target)
     figure = Figure(figsize=(10, 4))
     figure.subplots_adjust(left=0.08, right=0.98, bottom=0.13, top=0.96, wspace=0.2)
@@ -31,7 +33,8 @@ def plot_run(history: Sequence[RoundMetrics], target: Goal | float | None, path:
     if is_percentage(goal.metric):
         quality.yaxis.set_major_formatter(PercentFormatter(1.0))
     _draw(loss, history, "test_loss", "test")
-    _draw(loss, history, "train_loss", "clients' training")
+    if not forecasts:  # A forecaster's is in each window's own unit.
+        _draw(loss, history, "train_loss", "clients' training")
     for axes, title in ((quality, f"Test {goal.metric}"), (loss, "Loss")):
         axes.set(xlabel="Round", ylabel=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -220,7 +220,7 @@ class RunFolder:
             np.savez(partial, *variables)
         self._write_keras_model(model)
         with atomic_path(self.path / "curve.png") as partial:
-            plot_run(self.latest.history, target, partial)
+            plot_run(self.latest.history, target, partial, model.spec.forecasts)
         write_json(self.path / SUMMARY_FILE, summary)
 
     def write_report(self, page: str) -> None:

@@ -5,11 +5,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_fedavg.core.pure_model import PureModel
 from tflite_client.examples import DataSpec
 
 NAME = "forecaster"
 """Of the default model's last layer. Its errors count in each window's own unit."""
 _SHARE_OF_THE_LEVEL, _LEAST = 0.01, 1e-5
+
+
+def has_own_units(model: PureModel) -> bool:
+    return any(layer.name == NAME for layer in model.layers)
 
 
 def past_of(x: Any, spec: DataSpec) -> Any:

@@ -104,6 +104,7 @@ def gradient(
     else:
         outputs = [loss if objective is None else mean(objective)]
         seeds = [tf.convert_to_tensor(scale)]
+        loss = outputs[0] if task.reports_objective else loss
     if forward.penalty is not None:
         row_share = own.rows / tf.maximum(whole.rows, 1.0)
         loss += forward.penalty * row_share

@@ -22,7 +22,7 @@ class Regression(Task):
     _scale: np.ndarray | None = None
     _centre: Any = 0.0
     _names: tuple[str, ...] | None = None
-    _pooled = _has_own_units = False
+    _pooled = False
     _series: DataSpec | None = None
     last: tf.Tensor | None = None
     unit: tf.Tensor | None = None
@@ -49,7 +49,7 @@ class Regression(Task):
         task, past = copy.copy(self), forecasting.past_of(x, spec)
         scale = np.array(spec.target_scale or 1, np.float32)
         task.last = past[:, -1] * scale + self._centre
-        task.unit = forecasting.unit_of(past, spec) * scale if self._has_own_units else None
+        task.unit = forecasting.unit_of(past, spec) * scale if self.reports_objective else None
         return task
 
     def metrics(self, sums: Sums) -> Metrics:
@@ -67,7 +67,7 @@ class Regression(Task):
     def head(self, model: PureModel) -> Head:
         self.describe_targets(model.spec, model.has_masked_outputs)
         self._series = model.spec if model.spec.forecasts else None
-        self._has_own_units = any(layer.name == forecasting.NAME for layer in model.layers)
+        self.reports_objective = forecasting.has_own_units(model)
         scale = target_units.scale_of(model)
         self._scale = scale.mean() if model.has_masked_outputs and scale is not None else scale
         return super().head(model)

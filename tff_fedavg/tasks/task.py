@@ -27,6 +27,8 @@ class Task(abc.ABC):
     `label_logits` or `label_probabilities`."""
     is_separable = True
     """Whether an example's loss is the same in any batch."""
+    reports_objective = False
+    """Whether the clients' training loss is the `objective`, and not the `loss`."""
     takes_class_flags = False
     class_weights: str | None = None
     positive_class: str | None = None

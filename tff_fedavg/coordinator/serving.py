@@ -1,14 +1,11 @@
 """`serve`: the same round and the same run folder as `train`, over real devices."""
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
 import logging
 import os
-import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +21,7 @@ from tff_fedavg.coordinator.device_scores import DeviceScores, PrivateDeviceScor
 from tff_fedavg.coordinator.global_model import GlobalModel
 from tff_fedavg.coordinator.http import credentials
 from tff_fedavg.coordinator.http.access import Access
-from tff_fedavg.coordinator.http.listening import run_loop
+from tff_fedavg.coordinator.http.listening import first_result, in_background
 from tff_fedavg.coordinator.http.server import run_server
 from tff_fedavg.coordinator.http.survey_api import surveying
 from tff_fedavg.coordinator.roster import Roster
@@ -122,27 +119,6 @@ def _summing(
     return (MaskedSumming if config.secure_aggregation else PlainSumming)(server, config, model)
 
 
-def _run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:
-    """Runs on a loop and thread of its own, so it works in a notebook, and stops on Ctrl-C."""
-    stop = threading.Event()
-
-    async def until_stopped() -> None:
-        task = asyncio.ensure_future(coroutine)
-        while not task.done() and not stop.is_set():
-            await asyncio.wait([task], timeout=0.1)
-        task.cancel()
-        await task
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            running = thread.submit(run_loop, until_stopped())
-            while not wait([running], 0.2).done:  # A wait without end can miss an interrupt.
-                pass
-            running.result()
-        finally:
-            stop.set()
-
-
 def serve(
     model: ModelSource | None,
     spec: DataSpec | DataConfig,
@@ -208,13 +184,8 @@ def serve_from(
     earlier = private_start.spent_before(config, start.model, start.initial_run)
     access = Access(server, own_credentials=Path(output_dir or "runs", credentials.FOLDER))
     has_own_noise = config.dp_noise_multiplier is not None
-    announced: list[str] = []
-
-    def ready(url: str) -> None:
-        if on_ready and not announced:
-            announced.append(url)
-            on_ready(url)
-
+    # It is called once, though a survey's server comes before the rounds' at the same URL.
+    ready = functools.cache(on_ready or (lambda url: None))
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(access.reserve_port())
         key_holder = KeyHolder(server) if server.key_holder else None
@@ -291,8 +262,10 @@ def serve_from(
             return finished[0]
 
         waiting.close()
+        rounds = run_server(coordinator, access, listener, bundle.folder, ready, finish)
         try:
-            _run_to_end(run_server(coordinator, access, listener, bundle.folder, ready, finish))
+            with in_background(rounds) as running:
+                first_result(running)
         except KeyboardInterrupt:
             if not finished:  # Else it only ends the wait for devices.
                 raise

@@ -6,7 +6,9 @@ import io
 import json
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import IO, Any
 
 from aiohttp import web
@@ -22,10 +24,34 @@ _PROGRESS_BYTES = 2**12
 _LOGGER = logging.getLogger(__name__)
 
 
-def run_loop(coroutine: Coroutine[Any, Any, None]) -> None:
-    """On Windows's default loop, a socket could not pass from one server to the next."""
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        runner.run(coroutine)
+@contextlib.contextmanager
+def in_background(coroutine: Coroutine[Any, Any, None]) -> Iterator[Future[None]]:
+    """Runs on a loop and thread of its own, so it works in a notebook. Leaving cancels it."""
+    stop = threading.Event()
+
+    async def until_stopped() -> None:
+        task = asyncio.ensure_future(coroutine)
+        while not task.done() and not stop.is_set():
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        await task
+
+    def run() -> None:
+        # On Windows's default loop, a socket could not pass from one server to the next.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(until_stopped())
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread.submit(run)
+        finally:
+            stop.set()
+
+
+def first_result(*futures: Future[Any]) -> Any:
+    while not (done := wait(futures, 0.1, FIRST_COMPLETED).done):
+        pass  # A wait without end can miss an interrupt.
+    return done.pop().result()
 
 
 @contextlib.asynccontextmanager

@@ -29,7 +29,7 @@ class ModelApi(DeviceApi):
         coordinator: Coordinator,
         bundle_folder: Path,
         access: Access,
-        files: contextlib.ExitStack,
+        files: contextlib.AsyncExitStack,
     ) -> None:
         """`files` closes what it opens."""
         super().__init__(coordinator, access)

@@ -26,14 +26,12 @@ async def run_server(
     access: Access,
     listener: socket.socket,
     bundle_folder: Path,
-    on_ready: Callable[[str], None] | None,
+    on_ready: Callable[[str], None],
     finish: Callable[[], RunResult],
 ) -> None:
     page = OperatorApi(coordinator, farewell := Farewell(coordinator))
     async with contextlib.AsyncExitStack() as stack:
-        model = ModelApi(
-            coordinator, bundle_folder, access, stack.enter_context(contextlib.ExitStack())
-        )
+        model = ModelApi(coordinator, bundle_folder, access, stack)
         routes = [*model.routes(), *page.routes(), *MetricsApi(coordinator).routes()]
         url = await stack.enter_async_context(
             listening(access, listener, routes, coordinator.refused)
@@ -44,8 +42,7 @@ async def run_server(
         access.show_links(url)
         down, up = (tqdm.format_sizeof(n, "B") for n in coordinator.summing.traffic())
         _LOGGER.info("In a round, a device receives %s and sends %s.", down, up)
-        if on_ready:
-            on_ready(url)
+        on_ready(url)
         watching = asyncio.create_task(coordinator.watch_revocations())
         try:
             await coordinator.run_rounds()

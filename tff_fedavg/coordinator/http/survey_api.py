@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import logging
 import socket
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from typing import Any
 
 from aiohttp import web
@@ -14,7 +13,7 @@ from aiohttp import web
 from tff_fedavg.coordinator.census import Census
 from tff_fedavg.coordinator.http.access import Access
 from tff_fedavg.coordinator.http.device_api import DeviceApi
-from tff_fedavg.coordinator.http.listening import listening, read_json, run_loop
+from tff_fedavg.coordinator.http.listening import first_result, in_background, listening, read_json
 from tff_fedavg.coordinator.http.status_api import StatusApi
 from tff_fedavg.coordinator.survey import Survey
 
@@ -44,7 +43,7 @@ def surveying(
     on_ready: Callable[[str], None],
 ) -> Iterator[Any]:
     """Yields what its `run` returns."""
-    stop, fitted = threading.Event(), Future[Any]()
+    fitted = Future[Any]()
 
     async def answer() -> None:
         routes = (SurveyApi if isinstance(survey, Survey) else DeviceApi)(survey, access).routes()
@@ -53,21 +52,9 @@ def surveying(
             _LOGGER.info("Listening on %s, for %d devices %s.", url, survey.goal, survey.purpose)
             access.show_links(url)
             on_ready(url)
-            running = asyncio.create_task(survey.run())
-            while not stop.is_set():
-                if running.done() and not fitted.done():
-                    fitted.set_result(running.result())
-                    page.activity = "Preparing the model."
-                await asyncio.sleep(0.05)
-            running.cancel()
+            fitted.set_result(await survey.run())
+            page.activity = "Preparing the model."
+            await asyncio.Event().wait()
 
-    with contextlib.closing(survey), ThreadPoolExecutor(1) as thread:
-        try:
-            server = thread.submit(run_loop, answer())
-            while not wait([fitted, server], 0.1, FIRST_COMPLETED).done:
-                pass  # A wait without end can miss an interrupt.
-            if server.done():
-                server.result()
-            yield fitted.result()
-        finally:
-            stop.set()
+    with contextlib.closing(survey), in_background(answer()) as server:
+        yield first_result(fitted, server)

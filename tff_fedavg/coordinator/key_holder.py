@@ -7,7 +7,6 @@ import io
 import json
 import logging
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -100,11 +99,7 @@ class KeyHolderApi:
             web.get(homomorphic.KEY_ROUTE, self._public_key),
             web.get(homomorphic.SUM_ROUTE, self._terms),
             web.post(homomorphic.SUM_ROUTE, self._decrypt),
-            web.get("/healthz", self._health),
         ]
-
-    async def _health(self, _: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
 
     async def _public_key(self, _: web.Request) -> web.Response:
         return web.Response(body=self._keys.public)
@@ -127,28 +122,17 @@ class KeyHolderApi:
         return web.Response(body=values.astype("<i4").tobytes())
 
 
-def hold_keys(
-    folder: Path,
-    min_updates: int,
-    network: ServeConfig,
-    on_ready: Callable[[str], None] | None = None,
-) -> None:
+def hold_keys(folder: Path, min_updates: int, network: ServeConfig) -> None:
     """Until Ctrl-C. Of `network`, only the address, TLS and the token matter."""
     access = Access(network, [homomorphic.KEY_ROUTE], KEY_HOLDER_VARIABLE)
 
     async def answer(keys: Keys) -> None:
-        async with listening(access, listener, KeyHolderApi(keys).routes(), lambda _: None) as url:
+        async with listening(access, KeyHolderApi(keys).routes(), lambda _: None) as url:
             _LOGGER.info("Listening on %s, for sums of %d or more updates.", url, min_updates)
             _LOGGER.info(
                 "The public key is %s, with SHA-256 %s.", folder / PUBLIC_FILE, keys.fingerprint
             )
-            if on_ready:
-                on_ready(url)
             await asyncio.Event().wait()
 
-    with (
-        access.reserve_port() as listener,
-        exclusive(folder),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
+    with access.reserve_port(), exclusive(folder), contextlib.suppress(KeyboardInterrupt):
         asyncio.run(answer(Keys(folder, min_updates)))

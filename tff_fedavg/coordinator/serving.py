@@ -187,12 +187,12 @@ def serve_from(
     # It is called once, though a survey's server comes before the rounds' at the same URL.
     ready = functools.cache(on_ready or (lambda url: None))
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(access.reserve_port())
+        stack.enter_context(access.reserve_port())
         key_holder = KeyHolder(server) if server.key_holder else None
         roster = stack.enter_context(Roster(access.revoked).saving())
         # While this lasts, devices that check in are told to wait.
         waiting = stack.enter_context(contextlib.ExitStack())
-        listen = functools.partial(surveying, access=access, listener=listener, on_ready=ready)
+        listen = functools.partial(surveying, access=access, on_ready=ready)
         summing = _summing(server, config, key_holder)
         start, config, server, output_dir, filled, split = preparing.prepare(
             start, config, server, output_dir, summing, roster, listen, waiting
@@ -262,7 +262,7 @@ def serve_from(
             return finished[0]
 
         waiting.close()
-        rounds = run_server(coordinator, access, listener, bundle.folder, ready, finish)
+        rounds = run_server(coordinator, access, bundle.folder, ready, finish)
         try:
             with in_background(rounds) as running:
                 first_result(running)

@@ -89,18 +89,19 @@ class Access:
                 "Anyone who can reach this port may be able to read or poison the model."
             )
 
-    def reserve_port(self) -> socket.socket:
+    @contextlib.contextmanager
+    def reserve_port(self) -> Iterator[None]:
         """Bound at once, so that a port in use is reported before the model is exported."""
         host, port = self._config.host, self._config.port
-        listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-        if sys.platform != "win32":  # There it would let two servers share the port.
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind((host, port))
-        except OSError as error:
-            listener.close()
-            raise FedAvgError(f"Cannot listen on {host}:{port}: {first_line(error)}.") from error
-        return listener
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as self.listener:
+            if sys.platform != "win32":  # There it would let two servers share the port.
+                self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                self.listener.bind((host, port))
+            except OSError as error:
+                reason = first_line(error)
+                raise FedAvgError(f"Cannot listen on {host}:{port}: {reason}.") from error
+            yield
 
     @contextlib.contextmanager
     def keys_in(self, run_dir: Path) -> Iterator[None]:

@@ -56,7 +56,6 @@ class DeviceApi:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/healthz", self._health),
             web.get("/v1/terms", self._terms),
             web.post("/v1/checkin", self._check_in),
             web.put("/v1/decline", self._decline),
@@ -69,9 +68,6 @@ class DeviceApi:
 
     def _assignment(self, request: web.Request) -> Assignment:
         return self._coordinator.find(request.headers.get("X-Assignment", ""))
-
-    async def _health(self, _: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
 
     async def _terms(self, _: web.Request) -> web.Response:
         return web.json_response(self._coordinator.terms())

@@ -5,7 +5,6 @@ import contextlib
 import io
 import json
 import logging
-import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -54,15 +53,16 @@ def first_result(*futures: Future[Any]) -> Any:
     return done.pop().result()
 
 
+async def answer_ok(_: web.Request) -> web.Response:
+    return web.json_response({"status": "ok"})
+
+
 @contextlib.asynccontextmanager
 async def listening(
-    access: Access,
-    listener: socket.socket,
-    routes: list[web.RouteDef],
-    on_refusal: Callable[[Refusal], None],
+    access: Access, routes: list[web.RouteDef], on_refusal: Callable[[Refusal], None]
 ) -> AsyncIterator[str]:
-    """Yields the URL. The caller's socket stays open, so that another server can follow on it."""
-    loop = asyncio.get_running_loop()
+    """Yields the URL. The reserved socket stays open, so that another server can follow on it."""
+    loop, listener = asyncio.get_running_loop(), access.listener
     silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
     @web.middleware
@@ -100,7 +100,7 @@ async def listening(
         response.headers.update(web_api.sharing_headers(request, access.origins))
 
     app = web.Application(middlewares=[guard])
-    app.add_routes([*routes, *access.open_routes])
+    app.add_routes([*routes, *access.open_routes, web.get("/healthz", answer_ok)])
     app.on_response_prepare.append(share)
     runner = web.AppRunner(
         app,

@@ -7,7 +7,7 @@ from tff_fedavg.config.goals import format_value
 from tff_fedavg.coordinator import health
 from tff_fedavg.coordinator.attempt import Message, Refusal
 from tff_fedavg.coordinator.farewell import Farewell
-from tff_fedavg.coordinator.http.listening import read_json
+from tff_fedavg.coordinator.http.listening import answer_ok, read_json
 from tff_fedavg.coordinator.http.status_api import MOST_LISTED, StatusApi, page_response
 from tff_fedavg.coordinator.rounds import Coordinator
 from tff_fedavg.evaluation import verdict
@@ -44,7 +44,7 @@ class OperatorApi(StatusApi):
         return [
             *super().routes(),
             web.get(f"/{REPORT_FILE}", self._report),
-            web.post("/key", self._check_key),
+            web.post("/key", answer_ok),  # Like every POST, it gets there only with the right one.
             web.post("/pause", self._pause),
             web.post("/resume", self._pause),
             web.post("/rollback", self._roll_back),
@@ -131,10 +131,6 @@ class OperatorApi(StatusApi):
         if not self.result:
             raise web.HTTPNotFound(text="The report is written when the run ends.")
         return page_response((self.result.output_dir / REPORT_FILE).read_text("utf-8"))
-
-    async def _check_key(self, _: web.Request) -> web.Response:
-        """Like every POST, it gets here only with the right one."""
-        return web.json_response({"status": "ok"})
 
     async def _pause(self, request: web.Request) -> web.Response:
         await read_json(request, 4096)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import socket
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,7 +23,6 @@ _LOGGER = logging.getLogger(__name__)
 async def run_server(
     coordinator: Coordinator,
     access: Access,
-    listener: socket.socket,
     bundle_folder: Path,
     on_ready: Callable[[str], None],
     finish: Callable[[], RunResult],
@@ -33,9 +31,7 @@ async def run_server(
     async with contextlib.AsyncExitStack() as stack:
         model = ModelApi(coordinator, bundle_folder, access, stack)
         routes = [*model.routes(), *page.routes(), *MetricsApi(coordinator).routes()]
-        url = await stack.enter_async_context(
-            listening(access, listener, routes, coordinator.refused)
-        )
+        url = await stack.enter_async_context(listening(access, routes, coordinator.refused))
         _LOGGER.info(
             "Listening on %s, for %d devices a round.", url, coordinator.config.clients_per_round
         )

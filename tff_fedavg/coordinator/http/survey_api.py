@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -37,10 +36,7 @@ class SurveyApi(DeviceApi):
 
 @contextlib.contextmanager
 def surveying(
-    survey: Survey | Census,
-    access: Access,
-    listener: socket.socket,
-    on_ready: Callable[[str], None],
+    survey: Survey | Census, access: Access, on_ready: Callable[[str], None]
 ) -> Iterator[Any]:
     """Yields what its `run` returns."""
     fitted = Future[Any]()
@@ -48,7 +44,7 @@ def surveying(
     async def answer() -> None:
         routes = (SurveyApi if isinstance(survey, Survey) else DeviceApi)(survey, access).routes()
         routes += (page := StatusApi(survey, f"Waiting for devices {survey.purpose}.")).routes()
-        async with listening(access, listener, routes, survey.refused) as url:
+        async with listening(access, routes, survey.refused) as url:
             _LOGGER.info("Listening on %s, for %d devices %s.", url, survey.goal, survey.purpose)
             access.show_links(url)
             on_ready(url)

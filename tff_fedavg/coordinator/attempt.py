@@ -67,9 +67,9 @@ class Sums(Protocol):
 
 
 class Attempt:
-    def __init__(self, number: int, weights: bytes | memoryview, learning_rate: float) -> None:
-        self.number, self.weights, self.learning_rate = number, weights, learning_rate
-        self.broadcasts = {number: Broadcast(weights, learning_rate)}
+    def __init__(self, number: int, places: int, broadcast: Broadcast | None = None) -> None:
+        self.number, self.places = number, places
+        self.broadcasts = {number: broadcast} if broadcast else {}
         self.assignments: dict[str, Assignment] = {}
         self.by_address: collections.Counter[str] = collections.Counter()
         self.admitting = self.open = True
@@ -81,7 +81,7 @@ class Attempt:
         """To be called before a hidden sum can be read."""
         self.problem: str | None = None
         """What it waits for, if that is not devices."""
-        self.goal = self.quorum = self.places = 0
+        self.goal = self.quorum = 0
         self.started: float | None = None
         self.accepted = self.rejected = self.bytes_up = self.bytes_down = 0
         self.selected = self.expired = self.diverged = 0
@@ -91,7 +91,7 @@ class Attempt:
 
     @classmethod
     def closed(cls, number: int) -> "Attempt":
-        attempt = cls(number, b"", 0.0)
+        attempt = cls(number, places=0)
         attempt.admitting = attempt.open = False
         return attempt
 

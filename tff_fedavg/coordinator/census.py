@@ -3,21 +3,13 @@
 import asyncio
 import time
 from collections.abc import Collection
-from pathlib import Path
 
-from tff_fedavg.config.serving import ServeConfig
 from tff_fedavg.coordinator.attempt import Message, Refusal
 from tff_fedavg.coordinator.reports import Reports
-from tff_fedavg.coordinator.roster import Roster
-from tff_fedavg.coordinator.sums.summing import Summing
 
 
 class Census(Reports):
     purpose = "to check in"
-
-    def __init__(self, config: ServeConfig, summing: Summing, folder: Path, roster: Roster) -> None:
-        super().__init__(config, summing, folder, roster)
-        self.goal = config.clients_per_round
 
     def terms(self) -> Message:
         raise Refusal(409, "not_ready")

@@ -43,11 +43,11 @@ Result = TypeVar("Result")
 
 class Reports(abc.ABC):
     _is_buffered = done = False
-    goal: int
-    """How many devices it takes, unless some are kept out."""
 
     def __init__(self, config: ServeConfig, summing: Summing, folder: Path, roster: Roster) -> None:
         self.config, self.summing, self.roster = config, summing, roster
+        self.goal = config.clients_per_round
+        """How many devices it takes, unless some are kept out."""
         roster.keep_in(folder)
         self.devices, self.admitted = Devices(config.assignments), set(listed(config.admit))
         self.kept_out = KeptOut(folder, self.admitted)
@@ -102,9 +102,10 @@ class Reports(abc.ABC):
 
     def barred(self) -> dict[str, reasons.Words]:
         """Those that take no part, and why. A revocation may be newer than a site's last try."""
-        unfit = {name: why for name, why in self.kept_out.sites.items() if why[0] in reasons.UNFIT}
         found = {
-            name: reasons.words(str(reason), column) for name, (reason, column) in unfit.items()
+            name: reasons.words(str(reason), column)
+            for name, (reason, column) in self.kept_out.sites.items()
+            if reason in reasons.UNFIT
         }
         return found | dict.fromkeys(self.roster.revoked(), reasons.words(reasons.REVOKED))
 

@@ -7,14 +7,7 @@ import time
 
 from tff_fedavg.config.serving import ServeConfig
 from tff_fedavg.coordinator import health
-from tff_fedavg.coordinator.attempt import (
-    ACCEPTED,
-    AbandonedError,
-    Attempt,
-    Broadcast,
-    Refusal,
-    Sums,
-)
+from tff_fedavg.coordinator.attempt import ACCEPTED, AbandonedError, Attempt, Refusal
 from tff_fedavg.coordinator.check_in import CheckIn
 from tff_fedavg.coordinator.global_model import NOT_FINITE, GlobalModel
 from tff_fedavg.coordinator.sums.summing import Summing
@@ -91,12 +84,6 @@ class Coordinator(CheckIn):
             self._abandoned, self.last_problem = 0, None
         _LOGGER.info("The operator has rolled the run back to round %d.", len(earlier.history))
 
-    def _attempt(self, broadcast: Broadcast, sums: Sums | None = None) -> Attempt:
-        attempt = Attempt(self.model.run.next_round, *broadcast)
-        attempt.broadcasts[attempt.number], attempt.sums = broadcast, sums
-        attempt.places = self.config.assignments
-        return attempt
-
     async def _try_round(self) -> None:
         number = self.model.run.next_round
         try:
@@ -116,7 +103,8 @@ class Coordinator(CheckIn):
 
     async def _train_and_record(self) -> None:
         model, config, buffer = self.model, self.config, self._train.async_buffer
-        attempt = self._attempt(await self.in_thread(model.begin))
+        broadcast = await self.in_thread(model.begin)
+        attempt = Attempt(model.run.next_round, config.assignments, broadcast)
         if buffer:  # A report that has come is not thrown away for want of others.
             attempt.goal = buffer
             attempt.quorum = max(min(config.min_reports or 1, buffer), self.least)
@@ -124,7 +112,7 @@ class Coordinator(CheckIn):
         else:
             attempt.full_goal = config.clients_per_round
             self._set_goal(attempt)
-        is_repeated = self._guard(attempt, attempt.weights)
+        is_repeated = self._guard(attempt, broadcast.weights)
         self._start(attempt)
         patience = config.round_seconds if is_repeated else None  # Others may have come by then.
         await attempt.until(lambda: attempt.assignments, patience)
@@ -169,13 +157,15 @@ class Coordinator(CheckIn):
         )
         if (goal := min(capable, metric_reports.MOST_CLIENTS)) < least:
             raise AbandonedError(f"{capable} of its devices can evaluate; upgrade the clients")
-        attempt = self._attempt(await self.in_thread(model.begin_evaluation), model.scores)
+        broadcast = await self.in_thread(model.begin_evaluation)
+        attempt = Attempt(trained.number, self.config.assignments, broadcast)
+        attempt.sums = model.scores
         attempt.goal, attempt.may_join = goal, lambda name: name not in model.set_aside
         attempt.quorum = max(min(self.config.quorum, -(-goal * 4 // 5)), least) if least > 1 else 1
         if self._train.is_private:
             attempt.goal = max(goal, min(self.devices.returning, _MOST_EVALUATING_PRIVATELY))
             attempt.places = max(attempt.places, attempt.goal)
-        self._guard(attempt, attempt.weights)
+        self._guard(attempt, broadcast.weights)
         self._start(attempt)
         await self._gather(attempt)
         return await self.in_thread(model.scores.evaluation, model.run)

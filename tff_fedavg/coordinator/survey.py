@@ -110,7 +110,7 @@ class Survey(Reports):
         if not self._takes_forms:
             raise Refusal(410, "late")
         self._forms[client_id] = form
-        goal = self._goal_for(self.config.survey_goal)
+        goal = self._goal_for(self.goal)
         _LOGGER.info("%r described its table: %d of %d.", client_id, len(self._forms), goal)
 
     async def _gather_forms(self) -> None:
@@ -125,10 +125,9 @@ class Survey(Reports):
     async def _add_up(self, agreed: agreement.Agreement) -> _Total:
         self._question, config = agreed.question, self.config
         while True:
-            attempt = Attempt(0, b"", 0.0)
+            attempt = Attempt(0, places=math.ceil(config.survey_goal * config.over_selection))
             attempt.sums = total = _Total(agreed.size, config.max_examples)
             attempt.full_goal = config.survey_goal
-            attempt.places = math.ceil(config.survey_goal * config.over_selection)
             self._set_goal(attempt)
             self._guard(attempt, json.dumps(self._question).encode())
             self._start(attempt)

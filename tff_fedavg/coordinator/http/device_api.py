@@ -135,7 +135,7 @@ class DeviceApi:
 
     def _claims(self, request: web.Request, assignment: Assignment) -> tuple[int, float]:
         summing, attempt = self._coordinator.summing, self._coordinator.attempt_of(assignment)
-        if (request.content_length or 0) not in summing.report_sizes(assignment, attempt.sums):
+        if (request.content_length or 0) not in summing.report_sizes(attempt.sums):
             raise Refusal(400, "wrong_size")
         if summing.hidden or attempt.sums:
             return 0, 0.0

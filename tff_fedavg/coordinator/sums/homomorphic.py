@@ -96,7 +96,7 @@ class HomomorphicSumming(Summing):
         grid = self._grid and self._grid.to_json()
         return {"encrypted": {"key": self._holder.key.fingerprint, "tag": self._tag, "grid": grid}}
 
-    def report_sizes(self, assignment: Assignment, sums: Sums | None) -> range:
+    def report_sizes(self, sums: Sums | None) -> range:
         return range(1, homomorphic.most_bytes(self._integers) + 1)
 
     def add(self, assignment: Assignment, report: Report) -> str | None:

@@ -14,7 +14,7 @@ class PlainSumming(Summing):
     def capabilities(self) -> set[str]:
         return {protocol.COMPRESSION} if self._train.is_compressed else set()
 
-    def report_sizes(self, assignment: Assignment, sums: Sums | None) -> range:
+    def report_sizes(self, sums: Sums | None) -> range:
         size = 8 * sums.size if sums else self.traffic().up
         return range(size, size + 1)
 

@@ -184,7 +184,7 @@ class MaskedSumming(Summing):
     def awaits(self, assignment: Assignment) -> bool:
         return self._sum.awaits_masked(assignment.token)
 
-    def report_sizes(self, assignment: Assignment, sums: Sums | None) -> range:
+    def report_sizes(self, sums: Sums | None) -> range:
         size = self._grid.num_bytes(self._size) if self._grid else 4 * self._integers
         return range(size, size + 1)
 

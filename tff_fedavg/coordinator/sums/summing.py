@@ -74,7 +74,7 @@ class Summing(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def report_sizes(self, assignment: Assignment, sums: Sums | None) -> range: ...
+    def report_sizes(self, sums: Sums | None) -> range: ...
 
     @abc.abstractmethod
     def add(self, assignment: Assignment, report: Report) -> str | None:

@@ -68,11 +68,6 @@ class GlobalModel:
         hint = " If it is sound, serve with --noscreen_updates." * is_new
         _LOGGER.warning("Round %d, device %r: %s.%s", self.run.next_round, client_id, words, hint)
 
-    @property
-    def saved_weights(self) -> np.ndarray:
-        """The newest that are on disk. Other threads may read them."""
-        return self.run.folder.served_weights
-
     def _broadcast(self, message: Arrays) -> Broadcast:
         weights, rate, *own = message[: 3 if self.exchange else 2]
         vector = np.concatenate([weights, *own]) if own else weights
@@ -95,17 +90,7 @@ class GlobalModel:
         number, _ = states.get(client_id, len(self.run.history) + with_proposal)
         return {"run": states.run_id, "round": number}
 
-    def add(
-        self,
-        delta: np.ndarray,
-        examples: int,
-        loss: float,
-        upload: np.ndarray | None = None,
-        client_id: str = "",
-        staleness: int = 0,
-    ) -> None:
-        own = np.zeros(0, np.float32) if upload is None else upload
-        report = Report(client_id, delta, examples, loss, own, staleness)
+    def add(self, report: Report) -> None:
         if self._screen is None or self._screen.passes(report):
             self._count(report)
 
@@ -127,11 +112,11 @@ class GlobalModel:
         self._rounding = cut, squares, clients
         if self.run.config.is_private:
             for _ in range(clients):
-                self.add(mean, 1, 0.0)
+                self.add(Report("", mean, 1, 0.0))
             return
         if self._sum_screen:
             self._fault = self._sum_screen.fault(mean, self._norm, examples, clients) or ""
-        self.add(mean, examples, loss)
+        self.add(Report("", mean, examples, loss))
 
     def propose(self, client_ids: Collection[str] = (), **counts: Any) -> str | None:
         """Computes the round's result, or returns why there is none. DP notes who reported."""
@@ -175,7 +160,7 @@ class GlobalModel:
         self.scores.clear()
         return self._broadcast(self._pieces.prepare(self._proposal[0]))
 
-    def record(self, test: Evaluation | None = None, traffic: tuple[int, int] = (0, 0)) -> bool:
+    def record(self, test: Evaluation | None, traffic: tuple[int, int]) -> bool:
         """The proposed round is on disk when this returns. False if its test loss is not finite.
 
         `traffic` has the bytes down and up that the devices' `test` took.

@@ -4,7 +4,6 @@ It guards against faults, not against an attacker who stays just inside them.
 """
 
 import collections
-import dataclasses
 import math
 import statistics
 import tempfile
@@ -23,13 +22,12 @@ _SPOOL_BYTES = 16 * 2**20
 _NOTHING = np.zeros(0, np.float32)
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     client_id: str
     delta: np.ndarray
     examples: int
     loss: float
-    upload: np.ndarray
+    upload: np.ndarray = _NOTHING
     staleness: int = 0
 
 
@@ -103,9 +101,7 @@ class Screen:
             place = self._spool.seek(0, 2)
             np.save(self._spool, report.delta)
             np.save(self._spool, report.upload)
-            self._held.append(
-                (dataclasses.replace(report, delta=_NOTHING, upload=_NOTHING), size, place)
-            )
+            self._held.append((report._replace(delta=_NOTHING, upload=_NOTHING), size, place))
         if size.norm:  # A device that does nothing says nothing about what is usual.
             self._recent.append(size)
         return is_usual
@@ -128,7 +124,7 @@ class Screen:
                 self._on_fault(report.client_id, TOO_HEAVY, words)
             self._spool.seek(place)
             delta, upload = np.load(self._spool), np.load(self._spool)
-            yield dataclasses.replace(report, delta=delta, upload=upload, examples=examples)
+            yield report._replace(delta=delta, upload=upload, examples=examples)
         if usual:
             self._highest_norm = max(self._highest_norm, usual.norm)
             self._highest_upload = max(self._highest_upload, usual.upload_norm)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tff_fedavg.aggregation import encodings
+from tff_fedavg.coordinator import screening
 from tff_fedavg.coordinator.attempt import Assignment, Sums
 from tff_fedavg.coordinator.sums.summing import Report, Summing
 from tflite_client import randomness
@@ -22,8 +23,8 @@ class PlainSumming(Summing):
         if sums := self._attempt.sums:
             values = np.frombuffer(report.body.read(), "<f8")
             return None if sums.add(values, 1, assignment.client_id) else "bad_sums"
-        model, body = self._model, report.body
-        key = randomness.noise_key(self._train.seed, assignment.round, assignment.client_id)
+        name, (body, examples, loss) = assignment.client_id, report
+        key = randomness.noise_key(self._train.seed, assignment.round, name)
         compression = encodings.compression(self._train)
         delta = compression.decode(body.read(compression.num_bytes(self._size)), self._size, key)
         upload = np.frombuffer(body.read(), "<f4")
@@ -31,5 +32,5 @@ class PlainSumming(Summing):
         if not all(np.isfinite(np.einsum("i,i", one, one)) for one in (delta, upload)):
             return "not_finite"
         staleness = self._attempt.number - assignment.round
-        model.add(delta, report.examples, report.loss, upload, assignment.client_id, staleness)
+        self._model.add(screening.Report(name, delta, examples, loss, upload, staleness))
         return None

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -105,10 +105,6 @@ def _spelling(forms: Collection[Message]) -> Message:
     return {"decimal_mark": shown.pop(), "separator": next(filter(None, separators), None)}
 
 
-def _cut(total: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
-    return np.split(total[1:], np.cumsum(sizes)[:-1])
-
-
 class Agreement:
     """`question` is what the sites are to answer next, with a vector of `size` numbers."""
 
@@ -172,6 +168,11 @@ class Agreement:
             return [column.votes_size for column in every]
         return [*(1 + len(column.sums(column.blank(0))) for column in every), 1]
 
+    def _parts(self, total: np.ndarray) -> Iterator[tuple[Column, np.ndarray]]:
+        """Each column and target, with its part of the sites' answers."""
+        parts = np.split(total[1:], np.cumsum(self._sizes())[:-1])
+        return zip([*self._columns, *self._targets], parts, strict=False)
+
     @property
     def size(self) -> int:
         return 1 + sum(self._sizes())
@@ -183,8 +184,7 @@ class Agreement:
 
     def take_votes(self, total: np.ndarray) -> None:
         sites, agreed = round(total[0]), []
-        every = [*self._columns, *self._targets]
-        for column, votes in zip(every, _cut(total, self._sizes()), strict=False):
+        for column, votes in self._parts(total):
             agreed.append(column.agreed(votes, sites))
             is_split = isinstance(column, Category) and (
                 votes[2 * votes > sites].sum() < _MOST_VOTES * votes.sum()
@@ -196,9 +196,7 @@ class Agreement:
     def preprocessing(self, total: np.ndarray, sites: int, standardise: bool) -> Preprocessing:
         parts = [
             column.summary_of(sums[1:]) | {"is_filled": round(sums[0]) == sites}
-            for column, sums in zip(
-                [*self._columns, *self._targets], _cut(total, self._sizes()), strict=False
-            )
+            for column, sums in self._parts(total)
         ]
         own = dict(zip((column.name for column in self._columns), parts, strict=False))
         forms, targets = list(self._forms.values()), parts[len(own) :]

@@ -13,10 +13,8 @@ def count_deviation(noise: float, cohort: float) -> float:
     return max(cohort / 20, 2 * noise)
 
 
-def _with_tree_noise(config: PrivacySettings, cohort: float, size: int) -> Any:
+def _tree_query(config: PrivacySettings, cohort: float, size: int) -> Any:
     """As TFF's `tree_aggregation`, whose own noise follows from the time of day."""
-    from tff_fedavg.imports.tff import tff
-
     queries = importlib.import_module("tensorflow_privacy")
     deviation = float(config.dp_noise_multiplier or 0) * config.dp_clip
     query = queries.TreeResidualSumQuery(
@@ -25,9 +23,7 @@ def _with_tree_noise(config: PrivacySettings, cohort: float, size: int) -> Any:
         clip_fn=lambda record, clip: tf.clip_by_global_norm(record, clip)[0],
         clip_value=float(config.dp_clip),
     )
-    return tff.aggregators.DifferentiallyPrivateFactory(
-        queries.NormalizedQuery(query, float(cohort))
-    )
+    return queries.NormalizedQuery(query, float(cohort))
 
 
 def aggregator(config: PrivacySettings, cohort: float, size: int) -> Any:
@@ -37,7 +33,7 @@ def aggregator(config: PrivacySettings, cohort: float, size: int) -> Any:
     private = tff.aggregators.DifferentiallyPrivateFactory
     noise = float(config.dp_noise_multiplier or 0)
     if config.dp_ftrl:
-        factory = _with_tree_noise(config, cohort, size)
+        factory = private(_tree_query(config, cohort, size))
     elif config.dp_clip_quantile is None:
         factory = private.gaussian_fixed(noise, float(cohort), float(config.dp_clip))
     else:

@@ -58,7 +58,7 @@ class Ledger:
         self._participation = None
         if config.limits_participation:
             self._participation = Participation(folder, config, self.releases)
-        self._epsilon = self._with_others(self._spent)
+        self.epsilon = self._with_others(self._spent)
         self._with_next: float | None = None
         if not self._is_resumed:
             self._write(self._spent, self._others)
@@ -93,10 +93,6 @@ class Ledger:
     @property
     def releases(self) -> int:
         return sum(one.count for one in self._spent)
-
-    @property
-    def epsilon(self) -> float:
-        return self._epsilon
 
     def _epsilon_with_next(self) -> float:
         if self._with_next is None:
@@ -146,7 +142,7 @@ class Ledger:
             self._participation.enter(client_ids, self.releases + 1)
         epsilon, spent = self._epsilon_with_next(), _extended(self._spent, self._next, 1)
         self._write(spent, self._others)
-        self._spent, self._epsilon, self._with_next = spent, epsilon, None
+        self._spent, self.epsilon, self._with_next = spent, epsilon, None
 
     def spend_an_evaluation(self) -> float | None:
         """Returns its noise multiplier, or None if the target leaves no room for it."""
@@ -156,5 +152,5 @@ class Ledger:
             _LOGGER.warning("An evaluation would exceed --dp_target_epsilon, so there is none.")
             return None
         self._write(self._spent, others)
-        self._others, self._epsilon, self._with_next = others, epsilon, None
+        self._others, self.epsilon, self._with_next = others, epsilon, None
         return self._evaluations.noise_multiplier

@@ -27,5 +27,5 @@ def main(values: flags.FlagValues) -> None:
         raise fedavg.FedAvgError("Give --key_dir.")
     from tff_fedavg.coordinator.key_holder import hold_keys
 
-    network = fedavg.ServeConfig(**{name: getattr(values, name) for name in _NETWORK})
+    network = config_flags.read(values, fedavg.ServeConfig)
     hold_keys(Path(values.key_dir).expanduser(), values.min_updates, network)

@@ -68,18 +68,13 @@ def _loose_files(cell: Cell, folder: Path) -> list[Path]:
     return list((folder / "cells").glob(glob.escape(_stem(cell)) + "*.json"))
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
-    csv.field_size_limit(2**26)  # A curve is one field.
-    with reading(path, "a table of results"), path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
 def load(cell: Cell, folder: Path) -> list[Result]:
     """One for each seed that was run. A cell may stand in another experiment's table."""
+    csv.field_size_limit(2**26)  # A curve is one field.
     found = []
     for path in sorted((folder / "cells").glob("*.csv")):
-        with reading(path, "a table of results"):
-            own = (row for row in _rows(path) if row.pop("cell") == cell.name)
+        with reading(path, "a table of results"), path.open(newline="", encoding="utf-8") as file:
+            own = (row for row in csv.DictReader(file) if row.pop("cell") == cell.name)
             found += [_parse({k: json.loads(v) for k, v in row.items()}, path) for row in own]
     for path in _loose_files(cell, folder):  # Last, since they are newer than any table.
         with reading(path, "a cell's result"):

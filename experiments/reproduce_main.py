@@ -34,8 +34,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "data_dir", None, "The official files, or a folder for each dataset.", values
     )
     flags.DEFINE_string("output_dir", "runs/paper", "Shared by all experiments.", values)
-    others = {field.name for field in dataclasses.fields(fedavg.TrainConfig)} - set(_PASSED_ON)
-    config_flags.define(values, fedavg.TrainConfig, skip=others)
+    config_flags.define_only(values, fedavg.TrainConfig, _PASSED_ON)
 
 
 def _with_flags(cell: paper_cells.Cell, values: flags.FlagValues) -> paper_cells.Cell:

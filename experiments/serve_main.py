@@ -13,7 +13,6 @@ from absl import flags
 
 import tff_fedavg as fedavg
 from tff_fedavg.config import rules
-from tff_fedavg.config.rules import SIMULATION_ONLY
 
 from . import config_flags, train_main
 
@@ -37,7 +36,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "dp", True, "--nodp drops the --initial_run's differential privacy.", values
     )
     config_flags.define_shapes(values)
-    train_main.define_flags(values, skip=set(SIMULATION_ONLY) - {"client_fraction"})
+    train_main.define_flags(values, skip=set(rules.SIMULATION_ONLY) - {"client_fraction"})
     values["client_fraction"].help = "Ignored: --clients_per_round sets the cohort."
     values["dataset"].help += " Only its test data and its shapes are used."
     values["label_column"].help += " Without --dataset, the devices are asked about their tables."
@@ -46,7 +45,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def _checked(
     values: flags.FlagValues, server: fedavg.ServeConfig, **more: Any
 ) -> fedavg.TrainConfig:
-    config = config_flags.read(values, fedavg.TrainConfig, SIMULATION_ONLY, **more)
+    config = config_flags.read(values, fedavg.TrainConfig, rules.SIMULATION_ONLY, **more)
     known = {"data": config_flags.read(values, fedavg.DataConfig), "output_dir": values.output_dir}
     rules.check(train=config, server=server, command="serve", **known)
     return config
@@ -63,39 +62,31 @@ def _from_initial_run(
     inherited = inherited_settings(record, given, values.output_dir)
     protection, key_holder = inherited_protection(record, given, values.output_dir)
     server = dataclasses.replace(server, **key_holder)
-    return (
-        _checked(values, server, **inherited, **protection),
-        server,
-        loaded.keras_model,
-        loaded.spec,
-    )
+    config = _checked(values, server, **inherited, **protection)
+    return config, server, loaded.keras_model, loaded.spec
 
 
 def _start(
-    values: flags.FlagValues, server: fedavg.ServeConfig
-) -> tuple[fedavg.TrainConfig, fedavg.ServeConfig, "Start"]:
-    if values.initial_run:
-        config, server, model, spec = _from_initial_run(values, server)
-    else:
-        config, model, spec = _checked(values, server), values.model, None
+    values: flags.FlagValues, config: fedavg.TrainConfig, model: Any, spec: fedavg.DataSpec | None
+) -> "Start":
     from tff_fedavg.coordinator import start
     from tff_fedavg.training.defaults import spec_without_data
 
     data, has_dataset = config_flags.data_config(values, config), values["dataset"].present
     is_table = data.label_column or data.schema
     if not spec and is_table and not has_dataset:
-        return config, server, start.Start(model, data)
+        return start.Start(model, data)
     if not spec and not is_table:
         spec = spec_without_data(model, data, config_flags.shapes(values), has_dataset)
     if not spec:
-        return config, server, start.from_dataset(model, data)
+        return start.from_dataset(model, data)
     name, test = "test_dataset" if data.test_dataset else "dataset", None
     if values[name].present:
         test = start.test_data_for(
             spec, config_flags.source(values, name), data, values.initial_run
         )
     earlier = Path(values.initial_run) if values.initial_run else None
-    return config, server, start.Start(model, spec, test, bool(earlier), None, earlier, data)
+    return start.Start(model, spec, test, bool(earlier), None, earlier, data)
 
 
 def _allow_many_connections() -> None:
@@ -118,7 +109,12 @@ def main(
         raise fedavg.FedAvgError("--initial_round goes with --initial_run.")
     if values.initial_run and values.initial_weights:
         raise fedavg.FedAvgError("Give --initial_run or --initial_weights, and not both.")
-    config, server, start = _start(values, config_flags.read(values, fedavg.ServeConfig))
+    server = config_flags.read(values, fedavg.ServeConfig)
+    if values.initial_run:
+        config, server, model, spec = _from_initial_run(values, server)
+    else:
+        config, model, spec = _checked(values, server), values.model, None
+    start = _start(values, config, model, spec)
     if config.is_private and not values.dp:
         raise fedavg.FedAvgError(
             "--nodp cannot be combined with the flags of differential privacy."

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 from absl import flags
@@ -14,9 +13,6 @@ from tff_fedavg.config.goals import format_value
 
 from . import config_flags
 from .binary import say
-
-if TYPE_CHECKING:
-    from tff_fedavg import RunResult
 
 USUAL_FLAGS = """dataset label_column client_column model task split_by rounds client_fraction
 batch_size learning_rate algorithm output_dir"""
@@ -57,7 +53,7 @@ def main(values: flags.FlagValues) -> None:
     report(result, config)
 
 
-def report(result: "RunResult", config: fedavg.TrainConfig) -> None:
+def report(result: "fedavg.RunResult", config: fedavg.TrainConfig) -> None:
     from tff_fedavg.evaluation.best import METHODS
     from tff_fedavg.evaluation.verdict import RIVALS
 

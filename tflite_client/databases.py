@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from tflite_client.errors import FedAvgError, first_line
 
@@ -44,7 +44,7 @@ class Database:
     def close(self) -> None:
         self._connection.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Database":  # Python 3.10 has no Self.
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:

@@ -126,6 +126,13 @@ def unknown_class(label: str, classes: Sequence[str]) -> str:
     return f"'{label.strip()[:40]}' is not one of the model's classes, {listed}"
 
 
+def _switches(rows: Sheets, name: str, problem: str) -> list[int]:
+    values = [SWITCHES.get(key, -1) for key in rows.keys(name)]
+    if -1 in values:
+        raise rows.error(values.index(-1), name, problem)
+    return values
+
+
 def numbers(rows: Sheets) -> np.ndarray:
     """A row of targets for each example."""
     names = rows.options.label_columns
@@ -133,18 +140,11 @@ def numbers(rows: Sheets) -> np.ndarray:
         times = rows.numbers(names[0])
         if (times < 0).any():
             raise rows.error(int((times < 0).argmax()), names[0], "a time cannot be negative")
-        events = [SWITCHES.get(key, -1) for key in rows.keys(names[1])]
-        if -1 in events:
-            raise rows.error(
-                events.index(-1), names[1], "it must be 1 if the event was seen, else 0"
-            )
+        events = _switches(rows, names[1], "it must be 1 if the event was seen, else 0")
         return np.column_stack([times, events])
     if rows.options.targets not in ("multilabel", "one_hot"):
         return np.stack([rows.numbers(name) for name in names], 1)
-    columns = [[SWITCHES.get(key, -1) for key in rows.keys(name)] for name in names]
-    for name, column in zip(names, columns, strict=True):
-        if -1 in column:
-            raise rows.error(column.index(-1), name, "a label that is on or off must be 0 or 1")
+    columns = [_switches(rows, name, "a label that is on or off must be 0 or 1") for name in names]
     y = np.array(columns, float).T
     if rows.options.targets == "one_hot" and (wrong := y.sum(1) != 1).any():
         raise rows.error(int(wrong.argmax()), names[0], "one-hot labels need a single 1 a row")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tflite_client.tables.cells import Cells
 from tflite_client.tables.options import value_key
-from tflite_client.tables.rows import Row, Table
+from tflite_client.tables.rows import Table
 
 _MARKS = {"point": ".", "comma": ","}
 NO_MARK = "none"
@@ -76,10 +76,10 @@ def _without_missing(values: np.ndarray, missing: Collection[str]) -> np.ndarray
 
 
 class NumberReader:
-    """Call `column` on every numeric column of a file, then `check_decimal_mark`."""
+    """Call `of_cells` on every numeric column of a file, then `check_decimal_mark`."""
 
-    def __init__(self, table: Table, columns: Sequence[int], decimal: str | None) -> None:
-        self._table, self._columns = table, columns
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self._table = table
         self._mark = _MARKS[decimal] if decimal else None
         self._first_use: dict[str, tuple[int, int, str]] = {}
         self._among_whole: dict[str, tuple[int, int, str]] = {}
@@ -105,24 +105,21 @@ class NumberReader:
         delimiter = self._table.delimiter
         if self.is_certain or not self._first_use:
             is_alike = _MARKS.get(usual) in self._certain | self._by_grouping
-            return NumberReader(self._table, (), usual if is_alike else None)
+            return NumberReader(self._table, usual if is_alike else None)
         if usual == NO_MARK or (
             delimiter != separator and USUAL_MARKS.get(delimiter, usual) != usual
         ):
             row, column, cell = min(self._first_use.values())
             raise self._table.error(row, column, f"'{cell}' {_IN_DOUBT}")
-        return NumberReader(self._table, (), usual)
-
-    def read(self, rows: Sequence[Row]) -> np.ndarray:
-        """All of `columns` at once, with no value missing."""
-        numbers = [number for number, _ in rows]
-        columns = [self.column(c, [row[c] for _, row in rows], numbers) for c in self._columns]
-        return np.stack(columns, 1)
+        return NumberReader(self._table, usual)
 
     def of_cells(
         self, index: int, cells: Cells, rows: np.ndarray, missing: Collection[str]
     ) -> np.ndarray:
-        """`column`, without a Python string for each cell where they are all plain."""
+        """NaN stands for a cell whose `value_key` is in `missing`.
+
+        Where all cells are plain, no Python string is made for each.
+        """
         plain = cells.plain_numbers(lambda cell: _is_missing(cell, missing))
         if plain and plain.mark in ("", self._mark or plain.mark):
             values, mark = plain
@@ -131,7 +128,7 @@ class NumberReader:
                 if mark and mark not in self._certain:
                     self._note_plain_mark(mark, index, cells, rows, values, has_number)
                 return values
-        return self.column(index, cells.texts(), rows.tolist(), missing, cells.is_typed)
+        return self._of_texts(index, cells, rows.tolist(), missing)
 
     def _note_plain_mark(
         self,
@@ -150,17 +147,11 @@ class NumberReader:
         chosen = chosen[: len(texts)]
         self._note_mark(mark, index, texts, rows[chosen].tolist(), values[chosen])
 
-    def column(
-        self,
-        index: int,
-        cells: Sequence[str],
-        rows: Sequence[int],
-        missing: Collection[str] = (),
-        is_typed: bool = False,
+    def _of_texts(
+        self, index: int, column: Cells, rows: Sequence[int], missing: Collection[str]
     ) -> np.ndarray:
-        """NaN stands for a cell whose `value_key` is in `missing`."""
-        text = "\0".join(cells)
-        mark = None if is_typed else self._mark
+        text = "\0".join(cells := column.texts())
+        mark = None if column.is_typed else self._mark
         if not mark and ("," in text or text.count(".") > len(cells)):
             mark = next((m for m, grouped in _SURELY_GROUPED.items() if grouped.search(text)), None)
             self._by_grouping.update(mark or ())
@@ -177,7 +168,7 @@ class NumberReader:
             place = int(is_large.argmax())
             problem = f"{cells[place].strip()[:40]!r} is too large for float32"
             raise self._table.error(rows[place], index, problem)
-        for used in "," if is_typed else ".,":
+        for used in "," if column.is_typed else ".,":
             if used in text and used not in self._certain:
                 self._note_mark(used, index, cleaned, rows, values)
         return values
@@ -232,10 +223,8 @@ class NumberReader:
             problem = "is ambiguous, as the file has both points and commas; give --decimal"
         else:
             doubtful = [mark for mark in used if mark != usual or mark in self._among_whole]
-            wrong, places = (
-                [m for m in doubtful if m not in self._certain],
-                places | self._among_whole,
-            )
+            wrong = [mark for mark in doubtful if mark not in self._certain]
+            places = places | self._among_whole
             problem = _IN_DOUBT
         if wrong:
             row, column, cell = places[wrong[0]]

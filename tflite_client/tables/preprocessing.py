@@ -12,6 +12,7 @@ from tflite_client.examples import DataSpec, with_survival_times, with_tuples
 from tflite_client.tables import columns as column_kinds
 from tflite_client.tables import dates_v1, kinds, labels, margins, value_checks
 from tflite_client.tables.columns import Column, Number
+from tflite_client.tables.columns.column import set_fields
 from tflite_client.tables.margins import Margins
 from tflite_client.tables.options import LEAST_ROWS, Options, header_key
 from tflite_client.tables.rows import Table
@@ -28,11 +29,6 @@ SITE, ADMITTED = "site", "admitted"
 """The standing of rows that are trained on: they must be like the other sites', or are let off."""
 _OWN_TARGETS = ("multilabel", "survival")
 _SOURCE = "The preprocessing"
-
-
-def _set_values(thing: Any) -> dict[str, Any]:
-    values = {field: getattr(thing, field.name) for field in dataclasses.fields(thing)}
-    return {field.name: value for field, value in values.items() if value != field.default}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +69,7 @@ class Preprocessing:
         return next((name for name, why in self.left_out if why == kinds.GROUP), None)
 
     def to_json(self) -> dict[str, Any]:
-        own = _set_values(self) | {"columns": [column.to_json() for column in self.columns]}
+        own = set_fields(self) | {"columns": [column.to_json() for column in self.columns]}
         has_dates = any(column.kind == "date" for column in self.columns)
         own["format_version"] = min(self.format_version, 2) if has_dates else 1
         if self.optional_columns or any("codes" in column for column in own["columns"]):
@@ -82,7 +78,7 @@ class Preprocessing:
         is_new = options.window or options.weight_column or options.targets == "survival"
         if is_new or any(column.kind == "tokens" for column in self.columns):
             own["format_version"] = 4
-        return {"format_version": None, **_set_values(own.pop("options")), **own}
+        return {"format_version": None, **set_fields(own.pop("options")), **own}
 
     @classmethod
     def from_json(cls, message: Mapping[str, Any]) -> "Preprocessing":

@@ -144,7 +144,7 @@ class Table:
         width = len(self.names) - len(self.unnamed)
         return self.delimiter != " " and any(len(_filled(cells)) >= width for cells in above)
 
-    def rows(self, may_end_at: Callable[[int], bool] = lambda _: False) -> Iterator[Row]:
+    def rows(self, may_end_at: Callable[[int], bool]) -> Iterator[Row]:
         """A row that may end early is filled up with empty cells."""
         width = len(self.names)
         for number, cells in self._grid.rows(True):

@@ -29,7 +29,7 @@ class Sheet:
     def __init__(
         self, table: Table, options: Options, may_end_at: Callable[[int], bool], role: Role
     ) -> None:
-        self.table, self.reader, self.role = table, NumberReader(table, (), options.decimal), role
+        self.table, self.reader, self.role = table, NumberReader(table, options.decimal), role
         self._numbers, self._columns = table.body(may_end_at)
         if not len(self._numbers):
             raise FedAvgError(f"{table.path} has no rows under its header.")

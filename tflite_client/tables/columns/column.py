@@ -13,6 +13,12 @@ Part = dict[str, Any]
 """A column's entry in a summary or a schema, as JSON."""
 
 
+def set_fields(thing: Any) -> Part:
+    """Those of a dataclass that do not have their defaults."""
+    fields = dataclasses.fields(thing)
+    return {f.name: value for f in fields if (value := getattr(thing, f.name)) != f.default}
+
+
 @dataclasses.dataclass(frozen=True)
 class Column(abc.ABC):
     """Its fields are what a schema stores. As it stands, its values are keys, empty if missing."""
@@ -67,8 +73,7 @@ class Column(abc.ABC):
         return values != ""
 
     def to_json(self) -> Part:
-        fields = dataclasses.fields(self)
-        return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
+        return set_fields(self)
 
     @classmethod
     @abc.abstractmethod

@@ -7,7 +7,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 from aiohttp import web
 
@@ -37,18 +37,6 @@ def _process(request: web.Request) -> str:
     return request.headers.get(PROCESS_HEADER, "")[:64]
 
 
-def introduction(message: dict[str, Any]) -> tuple[str, list[str]]:
-    """A device's id and its capabilities."""
-    name, stated = message.get("client_id"), message.get("capabilities")
-    if not (isinstance(name, str) and 0 < len(name) <= 128 and name.isprintable()):
-        raise Refusal(400, "bad_client_id")
-    if stated is None:
-        stated = list(BASIC)
-    if not (isinstance(stated, list) and all(isinstance(one, str) for one in stated)):
-        raise Refusal(400, "malformed")
-    return name, stated
-
-
 class DeviceApi:
     def __init__(self, coordinator: Reports, access: Access) -> None:
         self._coordinator, self._config, self._access = coordinator, coordinator.config, access
@@ -72,18 +60,26 @@ class DeviceApi:
     async def _terms(self, _: web.Request) -> web.Response:
         return web.json_response(self._coordinator.terms())
 
-    async def _identified(self, request: web.Request, message: Message) -> tuple[str, list[str]]:
-        name, stated = introduction(message)
+    async def _identified(self, request: web.Request, limit: int) -> tuple[str, list[str], Message]:
+        """A device's id, its capabilities, and its whole message."""
+        message = await read_json(request, limit)
+        name, stated = message.get("client_id"), message.get("capabilities")
+        if not (isinstance(name, str) and 0 < len(name) <= 128 and name.isprintable()):
+            raise Refusal(400, "bad_client_id")
+        if stated is None:
+            stated = list(BASIC)
+        if not (isinstance(stated, list) and all(isinstance(one, str) for one in stated)):
+            raise Refusal(400, "malformed")
         try:
             await self._access.identify(request, name)
         except Refusal as refusal:
             if refusal.reason != reasons.REVOKED:  # That is noted whatever the route.
                 self._note(name, refusal.reason)
             raise
-        return name, stated
+        return name, stated, message
 
     async def _decline(self, request: web.Request) -> web.Response:
-        name, _ = await self._identified(request, message := await read_json(request, 4096))
+        name, _, message = await self._identified(request, 4096)
         reason, column = message.get("reason"), message.get("column")
         if reason not in (*reasons.UNFIT, reasons.TYPO) or not isinstance(column, str | None):
             raise Refusal(400, "malformed")
@@ -91,7 +87,7 @@ class DeviceApi:
         return web.json_response({"status": "ok"})
 
     async def _check_in(self, request: web.Request) -> web.Response:
-        name, stated = await self._identified(request, message := await read_json(request, 4096))
+        name, stated, message = await self._identified(request, 4096)
         address, wish = self._access.address_of(request), message.get("wants_model")
         wants_model = wish is True or (wish == "if_ended" and self._coordinator.done)
         answer = self._coordinator.check_in(name, address, stated, wants_model)

@@ -108,5 +108,6 @@ class ModelApi(DeviceApi):
         return web.json_response({"bundle": self._coordinator.bundle_name, "rounds": rounds})
 
     async def _newest_weights(self, request: web.Request) -> web.StreamResponse:
-        weights = self._coordinator.model.run.folder.served_weights  # The newest on disk.
+        """Of those on disk. Any thread may read them."""
+        weights = self._coordinator.model.run.folder.served_weights
         return await self._send(request, weights.astype("<f4", copy=False).data.cast("B"))

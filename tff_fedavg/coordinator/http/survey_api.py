@@ -12,7 +12,7 @@ from aiohttp import web
 from tff_fedavg.coordinator.census import Census
 from tff_fedavg.coordinator.http.access import Access
 from tff_fedavg.coordinator.http.device_api import DeviceApi
-from tff_fedavg.coordinator.http.listening import first_result, in_background, listening, read_json
+from tff_fedavg.coordinator.http.listening import first_result, in_background, listening
 from tff_fedavg.coordinator.http.status_api import StatusApi
 from tff_fedavg.coordinator.survey import Survey
 
@@ -27,9 +27,7 @@ class SurveyApi(DeviceApi):
         return [*super().routes(), web.put("/v1/survey", self._describe)]
 
     async def _describe(self, request: web.Request) -> web.Response:
-        name, _ = await self._identified(
-            request, message := await read_json(request, _LARGEST_FORM)
-        )
+        name, _, message = await self._identified(request, _LARGEST_FORM)
         self._coordinator.describe(name, message.get("form", {}))
         return web.json_response({"status": "accepted"})
 

@@ -258,9 +258,8 @@ class Connection:
                     "the server has moved, change --server."
                 )
             if not (location := response.get_redirect_location()):
-                return Response(response.status, content, _whole_size(response)), _retry_after(
-                    response
-                )
+                answer = Response(response.status, content, _whole_size(response))
+                return answer, _retry_after(response)
             with reading("the server's redirect", "a URL"):
                 url = parse_url(urljoin(url.url, location))
             stays_here &= url.scheme == "http" and is_loopback(url.host or "")

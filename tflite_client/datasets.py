@@ -59,12 +59,10 @@ class Source:
 
     def version(self) -> Any:
         """It changes as rows are added."""
+        if isinstance(self.content, Mapping):
+            return len(next(iter(self.content.values())))
         if not isinstance(self.content, str | os.PathLike):
-            return len(
-                next(iter(self.content.values()))
-                if isinstance(self.content, Mapping)
-                else self.content
-            )
+            return len(self.content)
         path = Path(self.content).expanduser()
         return [(one.stat().st_size, one.stat().st_mtime_ns) for one in [path, *path.glob("*")]]
 
@@ -169,11 +167,10 @@ def check_prepared(x: np.ndarray, spec: DataSpec, source: str) -> None:
 
 
 def _from_arrays(x: Any, y: Any, spec: DataSpec, labelled: bool, source: str) -> Examples:
-    x, y = (
-        conform(x, y, spec, source)
-        if labelled
-        else (conform_features(x, spec, source), np.zeros(0))
-    )
+    if labelled:
+        x, y = conform(x, y, spec, source)
+    else:
+        x, y = conform_features(x, spec, source), np.zeros(0)
     check_prepared(x, spec, source)
     return Examples(x, y)
 
@@ -203,10 +200,8 @@ def _from_images(path: Path, spec: DataSpec, labelled: bool, prefer_test: bool) 
     if owners and labelled:
         chosen = _of_part(paths, path, client_files.TEST if prefer_test else client_files.TRAIN)
         paths, owners = list(chosen), list(chosen.values())
-    mode, crops = (
-        "L" if shape[2] == 1 else "RGB",
-        bool(spec.encoder and spec.encoder["image"]["crops"]),
-    )
+    mode = "L" if shape[2] == 1 else "RGB"
+    crops = bool(spec.encoder and spec.encoder["image"]["crops"])
     x = np.array([images.pixels(one, mode, (shape[1], shape[0]), crops) for one in paths])
     named = dataclasses.replace(
         spec, class_names=spec.class_names or tuple(map(str, range(spec.num_classes)))
@@ -237,12 +232,10 @@ def read_examples(
     if is_path and path.suffix.lower() == ".npz":
         x, y, ids = read_archive(path, prefer_test)
         examples = _from_arrays(x, y, spec, labelled, str(path))
-        is_owned = ids is not None and np.size(ids) == len(examples.x)
-        owners = (
-            [as_text(i) if isinstance(i, bytes) else str(i) for i in ids.ravel().tolist()]
-            if is_owned
-            else None
-        )
+        if ids is None or np.size(ids) != len(examples.x):
+            return examples
+        owners: list[str] | None
+        owners = [as_text(i) if isinstance(i, bytes) else str(i) for i in ids.ravel().tolist()]
         return examples._replace(owners=owners)
     is_tabular = bool(spec.preprocessing or spec.feature_names)
     if is_path and not is_tabular:

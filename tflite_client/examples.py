@@ -228,14 +228,9 @@ def conform_features(x: Any, spec: DataSpec, source: str) -> Any:
             return with_weight_column(x[:, :-1], x[:, -1], source)
         x = {"x": x}
     given = {name: one for name, one in x.items() if name != WEIGHT}
-    features = _in_shape(
-        given["x"] if given.keys() == {"x"} and not _names_x(spec) else given, spec, source
-    )
+    is_lone_array = given.keys() == {"x"} and [field.name for field in spec.inputs or ()] != ["x"]
+    features = _in_shape(given["x"] if is_lone_array else given, spec, source)
     return with_weight_column(features, x.get(WEIGHT), source)
-
-
-def _names_x(spec: DataSpec) -> bool:
-    return [field.name for field in spec.inputs or ()] == ["x"]
 
 
 def _in_shape(x: Any, spec: DataSpec, source: str) -> np.ndarray:

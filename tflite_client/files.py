@@ -69,11 +69,9 @@ def secret_in(path: Path) -> bytes:
 def as_cell(value: Any) -> Any:
     """For a CSV file. A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and re.match(r"[=+\-@\t\r]", value)
-    return (
-        f"'{value}"
-        if is_formula and not re.fullmatch(r"[+-]([0-9.][0-9.,;e+-]*)?", value)
-        else value
-    )
+    if is_formula and not re.fullmatch(r"[+-]([0-9.][0-9.,;e+-]*)?", value):
+        return f"'{value}"
+    return value
 
 
 def cache_folder() -> Path:

@@ -30,10 +30,8 @@ class InferenceModel:
 
     def __init__(self, bundle: "Bundle | str | os.PathLike[str]", threads: int = 1) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
-        path, self._form = (
-            self.bundle.folder / INFERENCE_FILE,
-            self.bundle.manifest.get("inference"),
-        )
+        path = self.bundle.folder / INFERENCE_FILE
+        self._form = self.bundle.manifest.get("inference") or {}
         if not self._form or not path.is_file():
             raise FedAvgError(f"{self.bundle.folder} has no {path.name}. Export with --inference.")
         with reading(path, "a TFLite model"), quiet_stderr():
@@ -46,7 +44,7 @@ class InferenceModel:
 
     def infer(self, x: np.ndarray) -> np.ndarray:
         """Probabilities, or numbers, for prepared examples."""
-        is_raw = self._form["input"] == "raw"  # type: ignore[index]
+        is_raw = self._form["input"] == "raw"
         spec, outputs = self.bundle.spec, []
         x = np.asarray(x)
         if x.shape[1:] != spec.input_shape and spec.is_weighted:

@@ -76,9 +76,7 @@ class LiteModel:
         vectors = {}
         for name, vector in {"broadcast": broadcast, "kept": kept}.items():
             size = getattr(sizes, name)
-            vectors[name] = (
-                np.zeros(size, np.float32) if vector is None else np.asarray(vector, "f4")
-            )
+            vectors[name] = np.zeros(size, "f4") if vector is None else np.asarray(vector, "f4")
             if vectors[name].shape != (size,):
                 raise FedAvgError(f"`{name}` must be a vector of {size:,} values.")
         self.call("begin", **vectors)

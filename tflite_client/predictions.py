@@ -57,10 +57,8 @@ def in_users_terms(values: np.ndarray, kind: str, spec: DataSpec, x: np.ndarray)
         times = np.array([f"{time:g}" for time in spec.survival_times or ()])
         return {"prediction": risk, "risk": risk, **_each("survival", times, surviving)}
     values, more = values.reshape(len(values), -1), {}
-    names = _names(
-        spec.target_names if len(spec.target_names or ()) == values.shape[1] else (),
-        values.shape[1],
-    )
+    is_named = len(spec.target_names or ()) == values.shape[1]
+    names = _names(spec.target_names if is_named else (), values.shape[1])
     if kind.startswith("label_"):
         chosen = (names[row > 0.5] for row in values)
         return {"prediction": _joined(chosen), **_each("probability", names, values)}
@@ -68,10 +66,8 @@ def in_users_terms(values: np.ndarray, kind: str, spec: DataSpec, x: np.ndarray)
         scale = np.array(spec.feature_scale or 1, np.float32)
         errors = (values - as_features(x).reshape(len(x), -1)[:, : values.shape[1]]) * scale
         values = values * scale + np.array(spec.feature_mean or 0, np.float32)
-        names, more = (
-            _names(spec.feature_names, values.shape[1]),
-            {"rmse": np.sqrt((errors**2).mean(1))},
-        )
+        names = _names(spec.feature_names, values.shape[1])
+        more = {"rmse": np.sqrt((errors**2).mean(1))}
     if values.shape[1] == 1:
         return {"prediction": values[:, 0], **more}
     return {"prediction": _joined(values), **more, **_each("prediction", names, values)}

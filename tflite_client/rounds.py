@@ -111,17 +111,13 @@ class Round:
             steps=task.get("steps"),
         )
         if trainer.bundle.exchange is None:
-            result = train()
-            return (
-                np.subtract(result.weights, weights, out=result.weights),
-                np.zeros(0, np.float32),
-                result,
-            )
-        last = protocol.from_known_keys(LastCounted, task["last_counted"], protocol.SERVER)
-        with contextlib.closing(KeptState(self.cache, self.client_id, last)) as state:
-            result = train(broadcast=broadcast, kept=state.load())
-            upload, kept = trainer.finish()
-            state.save(task["round"], kept)  # First, since the report's answer may be lost.
+            result, upload = train(), np.zeros(0, np.float32)
+        else:
+            last = protocol.from_known_keys(LastCounted, task["last_counted"], protocol.SERVER)
+            with contextlib.closing(KeptState(self.cache, self.client_id, last)) as state:
+                result = train(broadcast=broadcast, kept=state.load())
+                upload, kept = trainer.finish()
+                state.save(task["round"], kept)  # First, since the report's answer may be lost.
         return np.subtract(result.weights, weights, out=result.weights), upload, result
 
 

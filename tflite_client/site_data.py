@@ -91,9 +91,8 @@ class Site:
         source = dataclasses.replace(self.permitted(spec), standing=standing, split=flags)
         own = read_examples(source, spec).of_client(self._client_id)
         if flags:
-            is_plain = flags["split_by"] in (AUTO, ROWS) and not any(
-                map(flags.get, _SPLIT_FLAGS[1:])
-            )
+            names_column = flags["group_column"] or flags["time_column"]
+            is_plain = flags["split_by"] in (AUTO, ROWS) and not names_column
             if not (own.clues or is_plain or flags["split_by"] == CLIENT):
                 raise FedAvgError("The run holds rows out by a column, and this client has arrays.")
             self.rule = own.clues.rule() if own.clues else Rule(ROWS if is_plain else CLIENT)

@@ -92,12 +92,8 @@ class Respondent:
             )
         self._parsed = Parsed.of(rows)
         splitting.stated(rows, "time_column")
-        self._kinds = {
-            **self._parsed.kinds,
-            **dict.fromkeys(
-                people & {*self._parsed.kinds} - {self._parsed.group}, kinds.IDENTIFIER
-            ),
-        }
+        identifiers = people & self._parsed.kinds.keys() - {self._parsed.group}
+        self._kinds = {**self._parsed.kinds, **dict.fromkeys(identifiers, kinds.IDENTIFIER)}
 
     def _own_options(self, names: list[str]) -> Options:
         """The server's flags, for the columns that are here and may be used."""
@@ -205,12 +201,9 @@ class Respondent:
         """All that a survey would get, as if this were its only site."""
         form, classes = self.form(), self._classes()
         asked = [columns.from_json(one, "") for one in form["columns"] if one["kind"] in KINDS]
-        has_numbers = classes is None and self._rows.options.targets in (
-            "numbers",
-            "any",
-            "survival",
-        )
-        names = self._rows.options.label_columns if has_numbers else ()
+        options = self._rows.options
+        has_numbers = classes is None and options.targets in ("numbers", "any", "survival")
+        names = options.label_columns if has_numbers else ()
         question: Message = {"stage": VOTES, "classes": classes, "compared": []}
         question |= {"columns": [column.to_json() for column in asked]}
         question |= {"targets": [Number(name, "number").to_json() for name in names]}

@@ -13,10 +13,8 @@ INTERVALS, TIME_BINS = 16, 32
 def interval_ends(mean: float, deviation: float) -> tuple[float, ...]:
     """Quantiles of the Weibull distribution that has about these moments (Justus, 1978)."""
     shape = min(max((deviation / max(mean, 1e-30)) ** -1.086, 0.3), 20) if deviation else 1.0
-    scale, shares = (
-        mean / math.gamma(1 + 1 / shape),
-        np.arange(1, INTERVALS + 1) / (INTERVALS + 0.2),
-    )
+    scale = mean / math.gamma(1 + 1 / shape)
+    shares = np.arange(1, INTERVALS + 1) / (INTERVALS + 0.2)
     return tuple(float(f"{end:.4g}") for end in scale * (-np.log1p(-shares)) ** (1 / shape))
 
 

@@ -152,9 +152,8 @@ class Trainer:
         """For a path, a DataFrame or raw columns by name, which it preprocesses; or for an `x`."""
         spec, kind = self.bundle.spec, self.bundle.output_kind
         x, *_, places = read_examples(rows, spec, labelled=False)
-        return in_users_terms(as_probabilities(self._outputs(x), kind), kind, spec, x) | dict(
-            places
-        )
+        values = as_probabilities(self._outputs(x), kind)
+        return in_users_terms(values, kind, spec, x) | dict(places)
 
     def prepare(self, rows: Any) -> Data:
         """The `x` and `y` of labelled rows, given as for `predict`."""

@@ -25,10 +25,8 @@ _MONTH = (
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
 )
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
-_WEEKDAY, _THEN_A_TIME = (
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?",
-    r"(?:[ ,t]+(?P<time>\d\d?:.*))?",
-)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_THEN_A_TIME = r"(?:[ ,t]+(?P<time>\d\d?:.*))?"
 _SPELLINGS = [
     re.compile(spelling, re.ASCII)
     for spelling in (
@@ -119,10 +117,8 @@ def days_of(cell: str, order: str | None, fault: Fault) -> float:
     """Since 2000 began. A time with a zone counts in UTC."""
     text = cell.strip()
     with contextlib.suppress(ValueError):
-        if re.fullmatch(
-            r"\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):\d\d(:\d\d)?)?", text
-        ):  # It is faster.
-            return _days(datetime.datetime.fromisoformat(text))
+        if re.fullmatch(r"\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):\d\d(:\d\d)?)?", text):
+            return _days(datetime.datetime.fromisoformat(text))  # It is faster.
     if moment := _packed(text):
         return _days(moment)
     if _DAY_NUMBER.fullmatch(text):

@@ -97,6 +97,11 @@ def _text_body(path: Path, delimiter: str, header_row: int) -> Body | None:
     return arrow_text.body_of(path, delimiter, header_row)
 
 
+def _of_text(path: Path, delimiter: str) -> Grid:
+    rows = functools.partial(_text_rows, path, delimiter)
+    return Grid(rows, delimiter, body=functools.partial(_text_body, path, delimiter))
+
+
 def _of_sheet(read: Callable[[], list[list[Any]]], name: str) -> Grid:
     @functools.cache
     def filled() -> list[tuple[int, list[Any]]]:
@@ -147,14 +152,7 @@ def grids_of(path: Path) -> list[Grid]:
         from tflite_client.tables import workbooks
 
         return [_of_sheet(read, name) for name, read in workbooks.sheets_of(path).items()]
-    return [
-        Grid(
-            functools.partial(_text_rows, path, mark),
-            mark,
-            body=functools.partial(_text_body, path, mark),
-        )
-        for mark in _DELIMITERS
-    ]
+    return [_of_text(path, delimiter) for delimiter in _DELIMITERS]
 
 
 def usual_width(rows: list[Row]) -> tuple[int, float]:

@@ -56,10 +56,8 @@ def _sample(rows: Sheets, name: str) -> tuple[list[str], set[str]]:
         unusual = _unusual(cells)
         doubtful = set(cells) if rows.options.missing_values else unusual
         absent = {cell for cell in doubtful if value_key(cell) in missing}
-        if (
-            len(found := [cell for cell in cells if cell not in absent]) > _SAMPLE // 10
-            or step == 1
-        ):
+        found = [cell for cell in cells if cell not in absent]
+        if len(found) > _SAMPLE // 10 or step == 1:
             break
     found = found[:: len(found) // _SAMPLE + 1]
     return found, unusual.intersection(found)
@@ -120,10 +118,9 @@ def _inferred(rows: Sheets, name: str, is_first: bool) -> str:
         _LOGGER.warning(
             "Column '%s' is taken as categories, for %r is no number.", name, next(iter(words))
         )
-    is_unique = len(counts) > max(_FEW, 0.95 * total) and len(set(rows.keys(name))) > 0.95 * len(
-        rows
-    )
-    return IDENTIFIER if is_unique else "category"
+    if len(counts) > max(_FEW, 0.95 * total) and len(set(rows.keys(name))) > 0.95 * len(rows):
+        return IDENTIFIER
+    return "category"
 
 
 def stated_kinds(rows: Sheets) -> dict[str, str]:
@@ -158,11 +155,8 @@ def kinds_of(rows: Sheets) -> dict[str, str]:
         if (key := header_key(name)) in taken:
             continue
         kinds[name] = stated.get(key) or _inferred(rows, name, place == 0)
-        if (
-            options.window
-            and key == header_key(options.time_column or "")
-            and kinds[name] != "date"
-        ):
+        is_time = options.window and key == header_key(options.time_column or "")
+        if is_time and kinds[name] != "date":
             kinds[name] = "number"  # Even if it only counts the rows.
         table = rows.sheets[0].table
         if key not in stated and kinds[name] in KINDS and table.column(name) in table.unnamed:

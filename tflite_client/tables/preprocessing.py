@@ -104,9 +104,8 @@ class Preprocessing:
         found = zip(
             spec.feature_names, spec.feature_mean or none, spec.feature_scale or none, strict=True
         )
-        return cls(
-            Options(), tuple(Number(n, "number", m, s) for n, m, s in found), spec.class_names
-        )
+        columns = tuple(Number(name, "number", mean, scale) for name, mean, scale in found)
+        return cls(Options(), columns, spec.class_names)
 
     def with_options(self, **changes: Any) -> "Preprocessing":
         """For another file's own spelling."""
@@ -191,11 +190,8 @@ class Preprocessing:
         features, read = [column.name for column in self.columns], self.read_columns()
         numbers = [str(number + 1) for number in range(self.width)]
         is_named = options.header or not self.width
-        optional = [
-            [],
-            [options.client_column],
-            [n for n, _ in self.left_out] + [options.client_column],
-        ]
+        client = [options.client_column]
+        optional = [[], client, [name for name, _ in self.left_out] + client]
         if not labelled:
             optional = [[], *([*options.label_columns, *more] for more in optional)]
         layouts = [[n for n in numbers if n in features or n not in absent] for absent in optional]
@@ -278,29 +274,22 @@ class Preprocessing:
         if options.targets == "inputs":
             return np.zeros(len(rows), np.int32)
         if not self.classes or options.targets == "one_hot":
-            y = labels.numbers(rows)
+            y, names = labels.numbers(rows), options.label_columns
             if self.checks_values:
-                names, sizes = (
-                    options.label_columns,
-                    (self.target_mean or (), self.target_scale or ()),
-                )
-                known = dict(zip(names, zip(*sizes, strict=True), strict=False))
+                sizes = zip(self.target_mean or (), self.target_scale or (), strict=True)
+                known = dict(zip(names, sizes, strict=False))
                 value_checks.refuse_codes(rows, dict(zip(names, y.T, strict=True)), known)
-            for name, usual, own in zip(
-                options.label_columns, self.target_usual, y.T, strict=False
-            ):
+            for name, usual, own in zip(names, self.target_usual, y.T, strict=False):
                 if standing == SITE:
                     target = Number(name, "number", usual=usual)
                     value_checks.refuse_difference(rows, name, target, own)
             return y.argmax(1).astype(np.int32) if self.classes else y.astype(np.float32)
-        cells = np.array(rows.cells(options.label_columns[0]), object)
+        cells = np.array(rows.cells(name := options.label_columns[0]), object)
         y = labels.class_numbers(cells.tolist(), self.classes)
         for label in dict.fromkeys(cells[y < 0]):
             if not self.hides_rare or (cells == label).sum() >= LEAST_ROWS:
                 problem = labels.unknown_class(label, self.classes)
-                raise rows.error(
-                    int((cells == label).argmax()), options.label_columns[0], problem, "labels"
-                )
+                raise rows.error(int((cells == label).argmax()), name, problem, "labels")
         rows.leave_out(y < 0, "of a class that is too rare to have been named to the server")
         return y[y >= 0]
 
@@ -314,19 +303,16 @@ class Preprocessing:
         """Each column, and how it is taken."""
         options = self.options
         lines = [(column.name, column.describe()) for column in self.columns]
-        classes = ", ".join(name[:20] for name in (self.classes or ())[:8])
-        label = f"label, {len(self.classes or ()):,} classes: {classes}" + ", …" * bool(
-            (self.classes or ())[8:]
-        )
-        lines += [(name, label if self.classes else "target") for name in options.label_columns]
-        if options.client_column and header_key(options.client_column) not in map(
-            header_key, dict(lines)
-        ):
-            lines.append((options.client_column, "client"))
-        words, weight = (
-            {kinds.GROUP: "it says whose row it is"},
-            header_key(options.weight_column or ""),
-        )
+        label = "target"
+        if self.classes:
+            shown = [name[:20] for name in self.classes[:8]] + ["…"] * bool(self.classes[8:])
+            label = f"label, {len(self.classes):,} classes: {', '.join(shown)}"
+        lines += [(name, label) for name in options.label_columns]
+        client = options.client_column
+        if client and header_key(client) not in map(header_key, dict(lines)):
+            lines.append((client, "client"))
+        words = {kinds.GROUP: "it says whose row it is"}
+        weight = header_key(options.weight_column or "")
         return lines + [
             (name, "weight" if header_key(name) == weight else f"left out: {words.get(why, why)}")
             for name, why in self.left_out

@@ -81,7 +81,6 @@ def cut(readings: Readings, rows: Sheets, carried: int, ahead: int) -> Cut:
             f"{rows.sheets[0].table.path} has no {length + ahead:,} rows in a row without a gap in "
             "time, which a window needs.",
             "few_rows",
-            "",
         )
     return Cut(Windows(features, starts, length), whole)
 

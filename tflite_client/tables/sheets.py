@@ -106,15 +106,12 @@ class Sheets:
         optional: Sequence[str] = (),
     ) -> "Sheets":
         """`arrange` sees each file's header, and says after how many cells a row may end."""
-        sheets, grid = (
-            [],
-            file_formats.of_columns(source) if file_formats.is_columns(source) else None,
-        )
+        grid = file_formats.of_columns(source) if file_formats.is_columns(source) else None
         path = Path("The table" if grid else source)
         with reading(path, "a table"):
             files = client_files.data_files(path) if not grid and path.is_dir() else [path]
         roles = client_files.roles_of(list(map(client_files.name_of, files)))
-        known = [*options.names, *optional]
+        sheets, known = [], [*options.names, *optional]
         for file, role in zip(files, roles, strict=True):
             with reading(file, "a table"):
                 table = Table(
@@ -130,9 +127,8 @@ class Sheets:
     def keep(self, *parts: str, but: Any = None) -> None:
         """The files of these parts, other than the path `but`."""
         other = Path(but).expanduser().resolve() if isinstance(but, str | os.PathLike) else None
-        kept = [
-            sheet for sheet in self.sheets if sheet.table.path.resolve() != other
-        ] or self.sheets
+        others = [sheet for sheet in self.sheets if sheet.table.path.resolve() != other]
+        kept = others or self.sheets
         for sheet in kept:
             if sheet.role.part == client_files.IN_DOUBT:
                 raise client_files.in_doubt(sheet.table.path)
@@ -140,8 +136,8 @@ class Sheets:
         if left := [sheet.table.path.name for sheet in self.sheets if sheet not in kept]:
             _LOGGER.info("Of another part of the data, and left out: %s.", ", ".join(left)[:300])
         self.sheets, paths = kept, [sheet.table.path for sheet in kept]
-        for others in self.aside:
-            others.sheets = [sheet for sheet in others.sheets if sheet.table.path in paths]
+        for aside in self.aside:
+            aside.sheets = [sheet for sheet in aside.sheets if sheet.table.path in paths]
 
     def has(self, name: str) -> bool:
         return all(sheet.table.has(name) for sheet in self.sheets)
@@ -192,11 +188,8 @@ class Sheets:
         days, read, missing = [], [], self.options.missing
         for sheet in self.sheets:
             cells, fault = sheet.cells(name), sheet.fault(name)
-            known = [
-                c
-                for c in dict.fromkeys(cells)
-                if value_key(c) not in missing and not is_no_number(c)
-            ]
+            filled = (cell for cell in dict.fromkeys(cells) if value_key(cell) not in missing)
+            known = [cell for cell in filled if not is_no_number(cell)]
             if order := self.options.date_order or dates.order_in(known, fault) or usual_order:
                 self.date_orders.setdefault(name, order)
             values = {cell: self.days_of(cell, order, fault) for cell in known}

@@ -44,9 +44,8 @@ def stated(rows: Sheets, flag: str) -> str | None:
 
 
 def seeks_groups(options: Options) -> bool:
-    return options.split_by in (GROUP, CLIENT) or not (
-        options.split_by != AUTO or options.time_column
-    )
+    by = options.split_by
+    return by in (GROUP, CLIENT) or (by == AUTO and not options.time_column)
 
 
 def _times(rows: Sheets, name: str, is_stated: bool = False) -> np.ndarray | None:

@@ -67,11 +67,8 @@ class Parsed:
 
     @classmethod
     def of(cls, rows: Sheets) -> "Parsed":
-        progress, found, values = (
-            Progress("Reading the table"),
-            kinds.kinds_of(rows),
-            dict[str, np.ndarray](),
-        )
+        progress, found = Progress("Reading the table"), kinds.kinds_of(rows)
+        values: dict[str, np.ndarray] = {}
         for name in (name for name, kind in found.items() if kind in KINDS):
             progress(f"the values of column {len(values) + 1:,} of {len(found):,}")
             values[name] = KINDS[found[name]].parse(rows, name)

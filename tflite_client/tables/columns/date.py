@@ -63,11 +63,8 @@ class Date(Number):
     def feature_names(self) -> list[str]:
         days, *mark = super().feature_names()
         spans = list(_CYCLES)[: 2 + self.has_time]
-        return [
-            days,
-            *(f"{days}: {f} of the {span}" for span in spans for f in ("sin", "cos")),
-            *mark,
-        ]
+        waves = [f"{days}: {f} of the {span}" for span in spans for f in ("sin", "cos")]
+        return [days, *waves, *mark]
 
     def encode(self, values: np.ndarray, rows: Sheets, warn: bool) -> np.ndarray:
         days, mark = np.split(super().encode(values, rows, warn), [1], 1)

@@ -28,12 +28,20 @@ final class Assignment {
   private final Map<String, String> headers = new HashMap<>();
 
   /** A masked sum of fewer is not opened. */
-  int leastSurvivors = 2;
+  private int leastSurvivors = 2;
 
   Assignment(Connection connection, JSONObject task) throws JSONException {
     this.connection = connection;
     this.task = task;
     headers.put("X-Assignment", task.getString("token"));
+  }
+
+  /** Refuses more examples than the server takes. Those that need hiding need a larger sum. */
+  void admit(int examples, boolean needsHiding) throws FedAvgException, JSONException {
+    if (examples > task.getInt("max_examples")) {
+      throw new FedAvgException("The server takes at most " + task.getInt("max_examples") + " examples.");
+    }
+    leastSurvivors = needsHiding ? Protocol.LEAST_HIDDEN : 2;
   }
 
   private Connection.Response call(String method, String path, Object body)

@@ -63,6 +63,15 @@ final class Cells {
     return squeezed(folded(Normalizer.normalize(name, Normalizer.Form.NFKC).replace("\ufeff", "")));
   }
 
+  static boolean hasHeader(List<String> headers, String name) {
+    for (String header : headers) {
+      if (headerKey(header).equals(headerKey(name))) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   private static String joinedWords(String name) {
     return headerKey(name).replaceAll("[ _.-]+", " ").trim().replaceAll("(?<![0-9]) | (?![0-9])", "");
   }

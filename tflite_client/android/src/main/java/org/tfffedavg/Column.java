@@ -28,7 +28,7 @@ abstract class Column {
       case "category":
         return new CategoryColumn(column);
       case "text":
-        return new TextColumn(column);
+        return new TextColumn(column, Math.max(column.optInt("length"), 1));
       case "tokens":
         return new TokensColumn(column);
       default:

@@ -16,15 +16,13 @@ final class Dataset {
   /** Null unless examples are windows, each of which has the place of its label's row. */
   private final Series series;
 
-  private final int horizon;
   /** The places in `source` of the examples in use, and what decides their being held out. */
   private final int[] places;
 
   private final long[] ids;
 
-  private Dataset(Examples source, Encoder encoder, Series series, int horizon, int[] places, long[] ids, int count) {
+  private Dataset(Examples source, Encoder encoder, Series series, int[] places, long[] ids, int count) {
     this.series = series;
-    this.horizon = horizon;
     this.source = source;
     this.encoder = encoder;
     this.places = Arrays.copyOf(places, count);
@@ -89,7 +87,7 @@ final class Dataset {
       } catch (FedAvgException e) {
         throw fault(id, e);
       }
-      if (!example.isRow && Scaling.matters(bundle.spec) && !bundle.spec.isWeighted && bundle.spec.window == 0 && judged.size() < MOST_ROWS_JUDGED) {
+      if (!example.isRow && Scaling.matters(bundle.spec) && judged.size() < MOST_ROWS_JUDGED) {
         judged.add(x.clone());
       }
       ids[count] = id - (place - count);
@@ -110,7 +108,7 @@ final class Dataset {
     } else if (count < places.length) {
       Log.warn("Left out " + (places.length - count) + " rows without a label, or of a class too rare to be named.");
     }
-    return new Dataset(source, encoder, series, bundle.spec.horizon, places, ids, count);
+    return new Dataset(source, encoder, series, places, ids, count);
   }
 
   static FedAvgException fault(long id, FedAvgException problem) {
@@ -139,7 +137,7 @@ final class Dataset {
     if (series == null) {
       encoder.features(example, x);
     } else {
-      series.read(places[index], horizon, x);
+      series.read(places[index], encoder.spec.horizon, x);
     }
   }
 
@@ -163,6 +161,6 @@ final class Dataset {
         chosen[count++] = places[i];
       }
     }
-    return new Dataset(source, encoder, series, horizon, chosen, theirIds, count);
+    return new Dataset(source, encoder, series, chosen, theirIds, count);
   }
 }

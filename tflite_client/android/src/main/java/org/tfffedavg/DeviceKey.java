@@ -5,8 +5,6 @@ import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.security.GeneralSecurityException;
 import java.util.Locale;
-import javax.crypto.Mac;
-import javax.crypto.spec.SecretKeySpec;
 
 /** A device's own key, which it makes itself and enrols at its first check-in. */
 final class DeviceKey {
@@ -33,10 +31,9 @@ final class DeviceKey {
   /** It differs from host to host, so that no server can pose as the device to another. */
   static String of(File storage, String host, String clientId) throws IOException {
     try {
-      Mac mac = Mac.getInstance("HmacSHA256");
-      mac.init(new SecretKeySpec(stored(storage, "secret", 32).getBytes(StandardCharsets.UTF_8), "HmacSHA256"));
+      byte[] secret = stored(storage, "secret", 32).getBytes(StandardCharsets.UTF_8);
       String subject = host.toLowerCase(Locale.ROOT) + '\0' + clientId;
-      return Bytes.hex(mac.doFinal(subject.getBytes(StandardCharsets.UTF_8)));
+      return Bytes.hex(SecurePrimitives.hmac(secret, subject.getBytes(StandardCharsets.UTF_8)));
     } catch (GeneralSecurityException e) {
       throw new AssertionError(e);
     }

@@ -47,7 +47,9 @@ final class Encoder {
   void look(Example example) throws FedAvgException {
     if (example.isRow) {
       TableOptions.Row row = row(example);
-      table.noteSpellings(row, dateOrders);
+      for (Column column : table.columns) {
+        column.noteSpelling(row, dateOrders);
+      }
       int count = spec.survivalTimes == null ? table.options.labelColumns.size() : 1;
       for (int i = 0; !spec.hasClasses() && i < count; i++) {
         row.noteDecimalMark(table.options.labelColumns.get(i));

@@ -168,12 +168,9 @@ public final class FederatedClient implements Closeable {
 
   private void summarise(JSONObject task, Assignment assignment) throws IOException, JSONException, Assignment.LeftOut {
     Survey survey = site.respondent(task, !task.isNull("secure"));
-    if (survey.table.size() > task.getInt("max_examples")) {
-      throw new FedAvgException("The server takes at most " + task.getInt("max_examples") + " examples.");
-    }
+    assignment.admit(survey.table.size(), site.policy.needsHiding(survey.table.size(), true));
     JSONObject question = task.getJSONObject("question");
     double[] answer = survey.answer(question, task.optBoolean("admitted"));
-    assignment.leastSurvivors = site.policy.needsHiding(survey.table.size(), true) ? Protocol.LEAST_HIDDEN : 2;
     assignment.reportSums(answer, "survey/" + question.getString("stage"), survey.readable);
   }
 

@@ -4,7 +4,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.NavigableMap;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.regex.Pattern;
@@ -96,12 +95,7 @@ final class MissingCodes {
 
   /** In order. NaN is passed over. */
   List<Double> among(List<Double> values) {
-    NavigableMap<Double, Integer> counts = new TreeMap<>();
-    for (Map.Entry<Double, Integer> one : ColumnKinds.counted(values).entrySet()) {
-      if (!one.getKey().isNaN()) {
-        counts.put(one.getKey() + 0.0, one.getValue());
-      }
-    }
+    Map<Double, Integer> counts = new TreeMap<>(ColumnKinds.counted(Magnitudes.known(values)));
     List<Double> distinct = new ArrayList<>(counts.keySet());
     int size = distinct.size();
     int last = size;

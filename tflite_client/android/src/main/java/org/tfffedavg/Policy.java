@@ -21,13 +21,15 @@ public final class Policy {
   private final double maxEpsilon;
   private final boolean requireHiddenUpdates;
 
-  private Policy(Builder builder) {
-    columns = builder.columns;
-    labelColumns = builder.labelColumns;
-    shareValues = builder.shareValues;
-    minRows = builder.minRows;
-    maxEpsilon = builder.maxEpsilon;
-    requireHiddenUpdates = builder.requireHiddenUpdates;
+  private Policy(
+      List<String> columns, List<String> labelColumns, List<String> shareValues,
+      int minRows, double maxEpsilon, boolean requireHiddenUpdates) {
+    this.columns = columns;
+    this.labelColumns = labelColumns;
+    this.shareValues = shareValues;
+    this.minRows = minRows;
+    this.maxEpsilon = maxEpsilon;
+    this.requireHiddenUpdates = requireHiddenUpdates;
   }
 
   static boolean isAmong(String name, List<String> names) {
@@ -144,18 +146,12 @@ public final class Policy {
     }
 
     public Policy build() {
-      return new Policy(this);
+      return new Policy(columns, labelColumns, shareValues, minRows, maxEpsilon, requireHiddenUpdates);
     }
   }
 
   /** The same, with hidden updates required. */
   Policy hiding() {
-    Builder builder = new Builder().requireHiddenUpdates();
-    builder.columns = columns;
-    builder.labelColumns = labelColumns;
-    builder.shareValues = shareValues;
-    builder.minRows = minRows;
-    builder.maxEpsilon = maxEpsilon;
-    return builder.build();
+    return new Policy(columns, labelColumns, shareValues, minRows, maxEpsilon, true);
   }
 }

@@ -33,10 +33,7 @@ final class Rounds {
     Dataset data = site.examples(bundle, task, cancellation);
     boolean isTable = site.isTable(bundle);
     site.policy.checkRows(data.size(), isTable, !task.isNull("secure"));
-    assignment.leastSurvivors = site.policy.needsHiding(data.size(), isTable) ? Protocol.LEAST_HIDDEN : 2;
-    if (data.size() > task.getInt("max_examples")) {
-      throw new FedAvgException("The server takes at most " + task.getInt("max_examples") + " examples.");
-    }
+    assignment.admit(data.size(), site.policy.needsHiding(data.size(), isTable));
     float[] received = assignment.receive(bundle.getNumWeights() + bundle.broadcastSize);
     float[] start = Arrays.copyOf(received, bundle.getNumWeights());
     trainer.setWeights(start);

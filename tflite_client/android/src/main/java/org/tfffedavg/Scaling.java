@@ -8,7 +8,7 @@ final class Scaling {
   private Scaling() {}
 
   static boolean matters(DataSpec spec) {
-    return spec.featureMean != null && spec.inputs.isEmpty();
+    return spec.featureMean != null && spec.inputs.isEmpty() && !spec.isWeighted && spec.window == 0;
   }
 
   static void check(List<float[]> rows, DataSpec spec) throws FedAvgException {

@@ -3,7 +3,6 @@ package org.tfffedavg;
 import static org.tfffedavg.SecurePrimitives.SHARE_BYTES;
 
 import java.math.BigInteger;
-import java.nio.ByteBuffer;
 import java.security.GeneralSecurityException;
 import java.security.KeyPair;
 import java.security.interfaces.ECPrivateKey;
@@ -79,8 +78,7 @@ final class SecureClient {
     Map<Integer, byte[]> ofSeed = SecurePrimitives.split(new BigInteger(1, seed), holders, threshold);
     JSONObject message = new JSONObject();
     for (int holder : holders) {
-      byte[] both =
-          ByteBuffer.allocate(2 * SHARE_BYTES).put(ofKey.get(holder)).put(ofSeed.get(holder)).array();
+      byte[] both = Bytes.joined(ofKey.get(holder), ofSeed.get(holder));
       if (holder == index) {
         held.put(index, both);
       } else {

@@ -45,7 +45,7 @@ final class SecurePrimitives {
     return hmac(hmac(new byte[32], agreement.generateSecret()), info);
   }
 
-  private static byte[] hmac(byte[] key, byte[] content) throws GeneralSecurityException {
+  static byte[] hmac(byte[] key, byte[] content) throws GeneralSecurityException {
     Mac mac = Mac.getInstance("HmacSHA256");
     mac.init(new SecretKeySpec(key, "HmacSHA256"));
     return mac.doFinal(content);

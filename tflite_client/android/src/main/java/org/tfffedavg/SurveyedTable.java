@@ -163,12 +163,7 @@ final class SurveyedTable {
   }
 
   private boolean isLabel(String name) {
-    for (String label : options.labelColumns) {
-      if (Cells.headerKey(label).equals(Cells.headerKey(name))) {
-        return true;
-      }
-    }
-    return false;
+    return Cells.hasHeader(options.labelColumns, name);
   }
 
   List<Double> checked(String name, List<Double> values) throws FedAvgException {

@@ -51,13 +51,6 @@ final class Table {
     }
   }
 
-  /** Adds what this row shows of its decimal mark, and of each date column's order of day and month. */
-  void noteSpellings(TableOptions.Row row, Map<String, String> orders) throws FedAvgException {
-    for (Column column : columns) {
-      column.noteSpelling(row, orders);
-    }
-  }
-
   /** The columns that are not embedded come first, and only they are scaled. */
   void encode(TableOptions.Row row, Map<String, String> dateOrders, DataSpec spec, float[] x)
       throws FedAvgException {

@@ -74,12 +74,7 @@ final class TableOptions {
 
   /** Whether the run takes the column's numbers as they are, however strange. */
   boolean trusts(String column) {
-    for (String name : Json.texts(flags, "numeric_columns")) {
-      if (Cells.headerKey(name).equals(Cells.headerKey(column))) {
-        return true;
-      }
-    }
-    return false;
+    return Cells.hasHeader(Json.texts(flags, "numeric_columns"), column);
   }
 
   /** One row's cells, found by a header in any letter case. */

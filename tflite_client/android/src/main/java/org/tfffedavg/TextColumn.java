@@ -8,14 +8,14 @@ import org.json.JSONException;
 import org.json.JSONObject;
 
 /** A column of free text, as a bag of hashed words. */
-final class TextColumn extends Column {
+class TextColumn extends Column {
   private static final int LENGTHS = 7;
 
-  private final int length;
+  final int length;
 
-  TextColumn(JSONObject column) throws JSONException {
+  TextColumn(JSONObject column, int length) throws JSONException {
     super(column);
-    length = Math.max(column.optInt("length"), 1);
+    this.length = length;
   }
 
   /** A 1 for the length, of 8, 16 and so on, that all but four of the texts fit in. */

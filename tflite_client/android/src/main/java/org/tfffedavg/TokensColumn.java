@@ -1,9 +1,9 @@
 package org.tfffedavg;
 
 import java.io.ByteArrayInputStream;
-import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Map;
 import java.util.zip.GZIPInputStream;
@@ -11,14 +11,12 @@ import org.json.JSONException;
 import org.json.JSONObject;
 
 /** A column of free text, as the token ids of a pretrained encoder. */
-final class TokensColumn extends Column {
-  private final int length;
+final class TokensColumn extends TextColumn {
   private final String packed;
   private Tokenizer tokenizer;
 
   TokensColumn(JSONObject column) throws JSONException {
-    super(column);
-    length = column.getInt("length");
+    super(column, column.getInt("length"));
     packed = column.getString("tokenizer");
   }
 
@@ -27,13 +25,10 @@ final class TokensColumn extends Column {
     if (tokenizer != null) {
       return tokenizer;
     }
-    try (InputStream source = new GZIPInputStream(new ByteArrayInputStream(Bytes.fromBase64(packed)))) {
-      ByteArrayOutputStream content = new ByteArrayOutputStream();
-      byte[] block = new byte[1 << 16];
-      for (int count = source.read(block); count > 0; count = source.read(block)) {
-        content.write(block, 0, count);
-      }
-      return tokenizer = new Tokenizer(new JSONObject(content.toString("UTF-8")));
+    try {
+      InputStream source = new GZIPInputStream(new ByteArrayInputStream(Bytes.fromBase64(packed)));
+      String content = new String(Bytes.read(source, Integer.MAX_VALUE), StandardCharsets.UTF_8);
+      return tokenizer = new Tokenizer(new JSONObject(content));
     } catch (IOException | JSONException e) {
       throw new FedAvgException("needs a tokeniser that this library cannot read: " + e.getMessage(), e);
     }
@@ -42,16 +37,6 @@ final class TokensColumn extends Column {
   @Override
   double[] sums(SurveyedTable table) throws FedAvgException {
     throw new FedAvgException("A survey has no tokens.");
-  }
-
-  @Override
-  boolean isEmbedded() {
-    return true;
-  }
-
-  @Override
-  int width() {
-    return 2 * length;
   }
 
   @Override

@@ -67,7 +67,7 @@ public final class Trainer implements Closeable {
       throw new FedAvgException("The example " + e.getMessage() + ".");
     }
     encoder.checkValues(ValueChecks.Standing.NEW_ROWS);
-    if (!example.isRow && !bundle.spec.isWeighted && bundle.spec.window == 0) {
+    if (!example.isRow) {
       Scaling.check(Collections.singletonList(x), bundle.spec);
     }
     return new Prediction(bundle, x, model.infer(x));

@@ -20,7 +20,6 @@ public final class Bundle {
   final File folder;
   final int version;
   final int batchSize;
-  final int numOutputs;
   final boolean hasBatchStatistics;
   /** Whether `x` goes through `encode` first, and how many values the other signatures take. */
   final boolean hasFront;
@@ -51,7 +50,6 @@ public final class Bundle {
             + " operators exchange outputs preprocessing output_kind inference has_front");
     version = manifest.getInt("format_version");
     batchSize = manifest.getInt("batch_size");
-    numOutputs = manifest.getInt("num_outputs");
     hasBatchStatistics = manifest.getBoolean("has_batch_statistics");
     spec = new DataSpec(manifest.getJSONObject("data"));
     hasFront = manifest.optBoolean("has_front");

@@ -12,10 +12,8 @@ public interface ModelRunner extends Closeable {
   void run(String signature, Map<String, ByteBuffer> inputs, Map<String, ByteBuffer> outputs)
       throws IOException;
 
-  /** Each output's number of values. Bundles of version 1 can do without, so it may be null. */
-  default Map<String, Integer> outputSizes(String signature) throws IOException {
-    return null;
-  }
+  /** Each output's number of values. */
+  Map<String, Integer> outputSizes(String signature) throws IOException;
 
   interface Factory {
     ModelRunner open(File model) throws IOException;

@@ -105,20 +105,8 @@ final class Signatures implements Closeable {
     return count;
   }
 
-  /** Where the runner cannot tell, those of a bundle of version 1. */
   Map<String, Integer> outputSizes(String signature) throws IOException {
-    Map<String, Integer> sizes = runner.outputSizes(signature);
-    if (sizes != null) {
-      return sizes;
-    }
-    if (bundle.version > 1) {
-      throw new FedAvgException("This bundle needs a ModelRunner that implements outputSizes.");
-    }
-    sizes = new HashMap<>();
-    for (String name : (signature.equals("infer") ? "logits" : "loss correct count").split(" ")) {
-      sizes.put(name, name.equals("logits") ? bundle.batchSize * labels.length * bundle.numOutputs : 1);
-    }
-    return sizes;
+    return runner.outputSizes(signature);
   }
 
   float[] infer(float[] example) throws IOException {

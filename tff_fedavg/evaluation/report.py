@@ -13,8 +13,10 @@ from tff_fedavg.evaluation.pages import charts
 from tff_fedavg.evaluation.pages.templates import render
 from tff_fedavg.evaluation.verdict import Summary
 from tff_fedavg.run_folder import changes
+from tff_fedavg.run_folder.curves import loss_lines, score_lines
 from tff_fedavg.run_folder.folder import RunFolder
 from tff_fedavg.run_folder.metrics import RoundMetrics
+from tff_fedavg.tasks.task import Task
 from tflite_client.tables.preprocessing import Preprocessing
 
 _MOST_CLASSES, _MOST_COLUMNS, _MOST_LEFT_OUT = 30, 20, 100
@@ -100,26 +102,14 @@ def _losses(history: Sequence[RoundMetrics], is_served: bool) -> list[str]:
     return [line for count, line in lines if count]
 
 
-def _curves(history: Sequence[RoundMetrics], summary: Summary) -> dict[str, Any]:
+def _curves(history: Sequence[RoundMetrics], summary: Summary, task: Task) -> dict[str, Any]:
     metric, curves, note = summary["metric"], [], None
     if metric != "loss":
-        columns = {
-            f"test_{metric}": "all test data",
-            f"test_shared_{metric}": "without fine-tuning",
-        }
-        columns |= (
-            {"client_accuracy_p10": "10th percentile of clients"} if metric == "accuracy" else {}
-        )
-        levels = {
-            verdict.RIVALS[verdict.baseline_kind(summary)].removesuffix(" prediction"): summary[
-                "baseline"
-            ].get(metric)
-        }
-        curves.append((f"Test {metric}", charts.by_round(history, metric, columns, levels)))
-    columns = {"test_loss": "test", "train_loss": "clients' training"}
-    if verdict.baseline_kind(summary) == verdict.LAST_VALUE:
-        del columns["train_loss"]  # A forecaster's is in each window's own unit.
-    curves.append(("Loss", charts.by_round(history, "loss", columns)))
+        rival = verdict.RIVALS[verdict.baseline_kind(summary)].removesuffix(" prediction")
+        levels = {rival: summary["baseline"].get(metric)}
+        chart = charts.by_round(history, metric, score_lines(metric), levels)
+        curves.append((f"Test {metric}", chart))
+    curves.append(("Loss", charts.by_round(history, "loss", loss_lines(task))))
     if summary["best_method"] and summary["best_round"] != summary["rounds"]:
         note = (
             f"The last round is saved. Round {summary['best_round']} looked best. Going "
@@ -164,6 +154,7 @@ def _settings(record: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 def write_report(
     folder: RunFolder,
+    task: Task,
     summary: Summary,
     scores: Scores | None,
     participation: client_table.Participation,
@@ -187,7 +178,7 @@ def write_report(
         settings=_settings(record),
         changes=[(changes.describe(one), one["after_round"], one["time"]) for one in made],
         **_opening(folder, summary, clients, failure),
-        **_curves(history, summary),
+        **_curves(history, summary, task),
         **_calibration(summary["calibration"]),
         **_columns(record, summary["importance"]),
     )

@@ -18,11 +18,13 @@ from tff_fedavg.data import schemas
 from tff_fedavg.models.paper import MODELS
 from tff_fedavg.run_folder import changes, checkpoints, history, migrations, results, run_config
 from tff_fedavg.run_folder.checkpoints import CHECKPOINTS, Checkpoint
+from tff_fedavg.run_folder.curves import plot_run
 from tff_fedavg.run_folder.locking import exclusive
 from tff_fedavg.run_folder.metric_logs import MetricLogs
 from tff_fedavg.run_folder.metrics import RoundMetrics
 from tff_fedavg.run_folder.raw_model import for_raw_rows
 from tff_fedavg.run_folder.results import MODEL_FILE, RAW_MODEL_FILE, SUMMARY_FILE
+from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client.client_states import ClientStates
 from tflite_client.errors import FedAvgError, first_line, reading
 from tflite_client.files import PARTIAL_PREFIX, atomic_path, write_json, writing
@@ -205,11 +207,7 @@ class RunFolder:
         self._start_from_latest()
         self.past.write()
 
-    def write_results(
-        self, model: PureModel, summary: dict[str, Any], target: Goal | float | None
-    ) -> None:
-        from tff_fedavg.run_folder.curves import plot_run  # Matplotlib would delay round 1.
-
+    def write_results(self, model: TaskModel, summary: dict[str, Any], goal: Goal) -> None:
         self.save()
         self._logs.flush()
         self._has_results = True
@@ -220,7 +218,7 @@ class RunFolder:
             np.savez(partial, *variables)
         self._write_keras_model(model)
         with atomic_path(self.path / "curve.png") as partial:
-            plot_run(self.latest.history, target, partial, model.spec.forecasts)
+            plot_run(self.latest.history, goal, model.task, partial)
         write_json(self.path / SUMMARY_FILE, summary)
 
     def write_report(self, page: str) -> None:

@@ -141,7 +141,9 @@ def report_failure(
     run: Run, error: DivergedError, model: TaskModel, participation: Participation
 ) -> None:
     summary = _summary(run, None, model) | {"loss": None}
-    report.write_report(run.folder, summary, None, _shown(run, participation), str(error))
+    report.write_report(
+        run.folder, model.task, summary, None, _shown(run, participation), str(error)
+    )
 
 
 def finish(run: Run, model: TaskModel, participation: Participation) -> RunResult:
@@ -158,7 +160,7 @@ def finish(run: Run, model: TaskModel, participation: Participation) -> RunResul
     stored = {k: None if v == math.inf else v for k, v in summary.items()}
     run.folder.write_results(model, {"format_version": SUMMARY_VERSION, **stored}, run.goal)
     scores = _write_scores(run, test, model.spec)
-    report.write_report(run.folder, summary, scores, _shown(run, participation))
+    report.write_report(run.folder, model.task, summary, scores, _shown(run, participation))
     if summary["diagnosis"]:
         _DIAGNOSES.warning(summary["diagnosis"])
     if run.config.local_layers:

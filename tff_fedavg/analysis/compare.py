@@ -7,7 +7,7 @@ import itertools
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -95,9 +95,7 @@ def _by_scikit_learn(kind: str, data: FederatedData, evaluator: Evaluator, seed:
         batch = Batch(*map(tf.constant, (np.asarray(x), y, counts)))
         rows, whole = sums_of_outputs(evaluator.model.task, tf.constant(outputs[places]), batch)
         each = {name: np.asarray(one, np.float64) for name, one in rows.items()}
-        sums = {name: one.sum(0) for name, one in each.items()}
-        sums |= {name: np.asarray(one, np.float64) for name, one in whole.items()}
-        yield client, [Piece(places, sums, metric_reports.statistics(each))]
+        yield client, [Piece.of(places, each, whole)]
 
 
 def _others(
@@ -107,15 +105,9 @@ def _others(
     opened: Simulation,
     evaluator: Evaluator,
 ) -> Iterator[tuple[str, Pieces]]:
-    config, names = opened.run.config, evaluator.test.client_ids
-    solo, places = (
-        Solo(opened.update, data, config),
-        {n: k for k, n in enumerate(data.train.client_ids)},
-    )
-
-    def scored(weights_of: Callable[[str], np.ndarray]) -> Pieces:
-        return evaluator.pieces_by_client(lambda place: weights_of(names[place]))
-
+    config, scored = opened.run.config, evaluator.pieces_by_client
+    solo = Solo(opened.update, data, config)
+    places = {name: place for place, name in enumerate(data.train.client_ids)}
     pooled = solo.train(data.train.pooled(), 0)
     yield POOLED, scored(lambda _: pooled)
     yield ALONE, scored(lambda name: solo.train(data.train, places[name]))
@@ -150,19 +142,14 @@ def _one_seed(
         raw, run = defaults.for_privacy(data, config), opened.run
         data = _tested_by_client(opened.examples)
         assert data.test
-        start, weights, names = (
-            opened.update.model.get_weights(),
-            _trained(opened),
-            data.test.client_ids,
-        )
+        start = opened.update.model.get_weights()
+        weights = _trained(opened)
         opened.finish()
         opened.update.model.set_weights(start)
         own = evaluator_for(opened.update, data, run.config, run.folder.states)
         assert own
         with contextlib.closing(own):
-            each = own.pieces_by_client(
-                lambda k: own.weights_of(names[k], weights, len(run.history))
-            )
+            each = own.pieces_by_client(own.own_weights(weights, len(run.history)))
             found = {FEDERATED: _scored(own, each)}
     model = defaults.model_of(model, run.folder.record["defaults"])
     with contextlib.closing(Evaluator(opened.update.model, data.test, usable_cores())) as plain:
@@ -174,11 +161,10 @@ def _one_seed(
         for setting, (scores, _) in found.items()
         for row in scores
     ]
-    clients, units = np.repeat(np.array(names, object), data.test.sizes), data.split.units
+    clients = np.repeat(np.array(data.test.client_ids, object), data.test.sizes)
+    units = np.arange(len(clients)) if data.split.units is None else data.split.units
     statistics = {setting: one for setting, (_, one) in found.items()}
-    return rows, verdict.Trial(
-        clients, np.arange(len(clients)) if units is None else units, statistics
-    )
+    return rows, verdict.Trial(clients, units, statistics)
 
 
 def compare(

@@ -68,10 +68,8 @@ def evaluate(
         return stored
     loaded, _ = exporting.load_run(folder, model, config, round=latest and number)
     recipe = exporting.recipe_of(folder, record, config)
-    update, data = (
-        recipe.client_update(loaded),
-        _training_data(folder, record, Source.of(rows).content),
-    )
+    update = recipe.client_update(loaded)
+    data = _training_data(folder, record, Source.of(rows).content)
     if (data is None and rows is None) or (data and data.test is None):
         raise FedAvgError(
             f"{folder} has no test data, or it has moved or changed. Give --dataset: the run's own "
@@ -97,12 +95,9 @@ def evaluate(
         states, (update, data) = None, front_cache.behind_front(update, data)
         if update.local:
             states = stack.enter_context(contextlib.closing(ClientStates(folder / STATES_FILE)))
-        evaluator, weights = (
-            evaluator_for(update, data, recipe.config, states),
-            loaded.get_weights(),
-        )
+        evaluator = evaluator_for(update, data, recipe.config, states)
         assert evaluator
         stack.callback(evaluator.close)
         return client_scores.by_client(
-            evaluator, lambda name: evaluator.weights_of(name, weights, number)
+            evaluator, evaluator.own_weights(loaded.get_weights(), number)
         )

@@ -1,24 +1,22 @@
 """Trains one holder of data by itself, with a run's own first weights and steps."""
 
-import dataclasses
 import logging
 
 import numpy as np
 import tensorflow as tf
 
-from tff_fedavg.algorithm.client_algorithm import ClientAlgorithm
 from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.algorithm.fedavg import cohort_size
 from tff_fedavg.algorithm.server_update import server_update
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.core.graphs import GraphFunction
 from tff_fedavg.data.population import FederatedData, Population
+from tff_fedavg.evaluation.personalisation import on_its_own
 from tff_fedavg.optimizers.optimizer import RoundTotals
 from tff_fedavg.optimizers.proximal_adam import ProximalAdam
 from tff_fedavg.optimizers.sgd import Sgd
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.sessions import GraphRunner
-from tff_fedavg.runtimes.simulation import for_the_cpu
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -28,14 +26,9 @@ class Solo:
 
     def __init__(self, update: ClientUpdate, data: FederatedData, config: TrainConfig) -> None:
         model, is_kept = update.model, config.server_optimizer == "proximal_adam"
-        plain = dataclasses.replace(
-            update, algorithm=ClientAlgorithm(), local=(), proximal_mu=0.0, steps=None
-        )
         pool = ClientFeed(data.train.pooled(), config.seed, config.local_epochs)
-        client, optimizer = (
-            for_the_cpu(plain, pool),
-            ProximalAdam(model, True) if is_kept else Sgd(),
-        )
+        client = on_its_own(update, pool)
+        optimizer = ProximalAdam(model, True) if is_kept else Sgd()
         slots = optimizer.init([tf.constant(start := model.get_weights())])
         self._config, self._start = config, [start, *map(np.asarray, tf.nest.flatten(slots))]
 

@@ -3,13 +3,13 @@
 import csv
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator, added
+from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator, WeightsOf, added
 from tff_fedavg.run_folder.results import SCORES_FILE
 from tff_fedavg.tasks import class_weights
 from tff_fedavg.tasks.task import Sums
@@ -104,9 +104,8 @@ def of_sums(evaluator: Evaluator, each: Iterable[tuple[int, Sums]]) -> Scores:
     return _scores(evaluator.model.spec, whole, test.num_examples, clients if has_clients else ())
 
 
-def by_client(evaluator: Evaluator, weights_of: Callable[[str], np.ndarray]) -> Scores:
-    names = evaluator.test.client_ids
-    return of_sums(evaluator, evaluator.by_client(lambda place: weights_of(names[place])))
+def by_client(evaluator: Evaluator, weights_of: WeightsOf) -> Scores:
+    return of_sums(evaluator, evaluator.by_client(weights_of))
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:

@@ -23,6 +23,8 @@ from tflite_client.wire import metric_reports
 _NOTHING: Mapping[str, Any] = types.MappingProxyType({})
 _CHUNK_SIZE, _ADAPTED_CHUNK_SIZE = 250, 16
 _MEMORY_LIMIT = 512 * 2**20
+WeightsOf = Callable[[str], np.ndarray]
+"""From a client's id to the weights that it is scored under."""
 
 
 class Evaluation(NamedTuple):
@@ -54,6 +56,12 @@ class Piece(NamedTuple):
     places: np.ndarray
     sums: Sums
     statistics: np.ndarray
+
+    @classmethod
+    def of(cls, places: np.ndarray, rows: Sums, whole: Sums) -> "Piece":
+        sums = {name: value.sum(0, np.float64) for name, value in rows.items()}
+        sums |= {name: np.asarray(value, np.float64) for name, value in whole.items()}
+        return cls(places, sums, metric_reports.statistics(rows))
 
 
 def added(first: Sums, second: Sums) -> Sums:
@@ -100,7 +108,7 @@ class Evaluator:
         def score(weights: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> list[tf.Tensor]:
             rows, whole = metric_sums(model, model.layout.split(weights), Batch(x, y))
             self._names = list(rows), list(whole)
-            self._has_accuracy = "correct" in rows and rows["correct"].shape.rank == 1
+            self.has_accuracy = "correct" in rows and rows["correct"].shape.rank == 1
             return [*rows.values(), *whole.values()]
 
         specs = [tf.TensorSpec([model.layout.size]), *model.example_specs(None)]
@@ -115,16 +123,11 @@ class Evaluator:
             distinct, codes = np.unique(units, return_inverse=True)
             self._is_first = np.random.RandomState(0).permutation(len(distinct))[codes] % 2 == 0
 
-    @property
-    def has_accuracy(self) -> bool:
-        return self._has_accuracy
-
     def _chunks(self, places: np.ndarray, apart: bool) -> Iterator[np.ndarray]:
         """`apart` keeps the halves so. That would change a loss that mixes a batch's rows."""
         is_first = self._is_first[places] & (apart or self.model.task.is_separable)
-        size = (
-            _ADAPTED_CHUNK_SIZE if (self.model.spec.encoder or {}).get("lora_rank") else _CHUNK_SIZE
-        )
+        is_adapted = (self.model.spec.encoder or {}).get("lora_rank")
+        size = _ADAPTED_CHUNK_SIZE if is_adapted else _CHUNK_SIZE
         for half in (places[is_first], places[~is_first]):
             yield from (half[at : at + size] for at in range(0, len(half), size))
 
@@ -133,28 +136,26 @@ class Evaluator:
     ) -> Piece:
         (of_rows, of_whole), values = self._names, self._score(weights, as_features(x), y)
         rows = dict(zip(of_rows, values, strict=False))
-        whole = zip(of_whole, values[len(rows) :], strict=True)
-        sums = {name: value.sum(0, np.float64) for name, value in rows.items()}
-        sums |= {name: np.asarray(value, np.float64) for name, value in whole}
-        return Piece(places, sums, metric_reports.statistics(rows))
+        return Piece.of(places, rows, dict(zip(of_whole, values[len(rows) :], strict=True)))
 
     def pieces_by_client(
-        self, weights_of: Callable[[int], np.ndarray], apart: bool = False
+        self, weights_of: WeightsOf, apart: bool = False
     ) -> Iterator[tuple[int, list[Piece]]]:
         """Each test client that has examples, scored under its own weights."""
 
         def score(client: int) -> tuple[int, list[Piece]]:
-            weights, (x, y) = weights_of(client), self.test.examples(client)
+            weights, (x, y) = weights_of(self.test.client_ids[client]), self.test.examples(client)
             chunks = self._chunks(np.arange(start := self._starts[client], start + len(y)), apart)
             return client, [self._piece(weights, c, x[c - start], y[c - start]) for c in chunks]
 
         return self._pool.map(score, np.flatnonzero(self.test.sizes).tolist())
 
+    def _own_pieces(self, weights_of: WeightsOf, apart: bool) -> Iterator[Piece]:
+        return (piece for _, own in self.pieces_by_client(weights_of, apart) for piece in own)
+
     def _pieces(self, weights: np.ndarray, apart: bool) -> Iterator[Piece]:
         if not isinstance(test := self.test, ArrayPopulation):
-            return (
-                piece for _, own in self.pieces_by_client(lambda _: weights, apart) for piece in own
-            )
+            return self._own_pieces(lambda _: weights, apart)
 
         def score(places: np.ndarray) -> Piece:
             rows = test.rows[places]
@@ -174,7 +175,7 @@ class Evaluator:
             parts=in_halves(self.model.task, total, first),
             split=self.split,
         )
-        if evaluation.accuracy is None or not self._has_accuracy:
+        if evaluation.accuracy is None or not self.has_accuracy:
             return evaluation
         owners = np.repeat(np.arange(len(self.test)), self.test.sizes)
         counted, correct = (np.bincount(owners, statistics[:, place]) for place in (1, 3))
@@ -185,10 +186,8 @@ class Evaluator:
         places = np.sort(np.resize(random.permutation(self.test.num_examples), count))
         owners, parts = np.searchsorted(self._starts, places, "right") - 1, []
         for client in np.unique(owners).tolist():
-            (x, y), own = (
-                self.test.examples(client),
-                places[owners == client] - self._starts[client],
-            )
+            x, y = self.test.examples(client)
+            own = places[owners == client] - self._starts[client]
             parts.append((as_features(x[own]), y[own]))
         return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
 
@@ -207,20 +206,20 @@ class Evaluator:
             return found
         return found._replace(parts=self.of_pieces(pieces(True)).parts)
 
-    def weights_of(self, name: str, weights: np.ndarray, number: int) -> np.ndarray:
-        """A client's own, given the server's after round `number`."""
-        return weights
+    def own_weights(self, weights: np.ndarray, number: int) -> WeightsOf:
+        """Each client's, given the server's after round `number`."""
+        return lambda _: weights
 
     def after_round(self, weights: np.ndarray, number: int) -> Evaluation:
         return self(weights)
 
-    def by_client(self, weights_of: Callable[[int], np.ndarray]) -> Iterator[tuple[int, Sums]]:
+    def by_client(self, weights_of: WeightsOf) -> Iterator[tuple[int, Sums]]:
         """Each test client that has examples, and its sums under its own weights."""
         for client, pieces in self.pieces_by_client(weights_of):
             yield client, functools.reduce(added, (piece.sums for piece in pieces))
 
-    def of_sums(self, sums: Sums, accuracies: Iterable[float] = ()) -> Evaluation:
-        return evaluation_of(self.model.task, sums, accuracies)
+    def of_sums(self, sums: Sums) -> Evaluation:
+        return evaluation_of(self.model.task, sums)
 
     def close(self) -> None:
         self._pool.close()

@@ -1,8 +1,8 @@
 """Each client's own model, with its local layers and after fine-tuning, on its own test data."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tff_fedavg.algorithm.client_update import ClientUpdate
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data import partitions
 from tff_fedavg.data.population import FederatedData, Population
-from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator, Piece
+from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator, WeightsOf
 from tff_fedavg.runtimes.feed import ClientFeed
 from tff_fedavg.runtimes.sessions import GraphRunner
 from tff_fedavg.runtimes.simulation import for_the_cpu
@@ -29,6 +29,14 @@ def with_local_layers(update: ClientUpdate, weights: np.ndarray, kept: bytes) ->
     own = weights.copy()
     own[places] = np.frombuffer(kept, "<f4")[-len(places) :]
     return own
+
+
+def on_its_own(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
+    """Whole epochs on the CPU, without anything that ties a client to the server."""
+    plain = dataclasses.replace(
+        update, algorithm=ClientAlgorithm(), local=(), proximal_mu=0.0, steps=None
+    )
+    return for_the_cpu(plain, feed)
 
 
 def test_by_client(data: FederatedData) -> Population:
@@ -61,12 +69,12 @@ class PersonalEvaluator(Evaluator):
         self._feed = ClientFeed(data.train, config.seed, config.finetune_epochs)
         self._places = {name: place for place, name in enumerate(data.train.client_ids)}
         if config.finetune_epochs:
-            plain = dataclasses.replace(
-                update, algorithm=ClientAlgorithm(), local=(), proximal_mu=0.0, steps=None
-            )
-            self._tune = GraphRunner(for_the_cpu(plain, self._feed).trace(self._feed.epochs))
+            self._tune = GraphRunner(on_its_own(update, self._feed).trace(self._feed.epochs))
 
-    def weights_of(self, name: str, weights: np.ndarray, number: int) -> np.ndarray:
+    def own_weights(self, weights: np.ndarray, number: int) -> WeightsOf:
+        return lambda name: self._weights_of(name, weights, number)
+
+    def _weights_of(self, name: str, weights: np.ndarray, number: int) -> np.ndarray:
         """Fine-tuning takes the rate and the batch order of the round that would come next."""
         config = self._config
         if self._states:
@@ -78,15 +86,7 @@ class PersonalEvaluator(Evaluator):
         return weights + change
 
     def after_round(self, weights: np.ndarray, number: int) -> Evaluation:
-        names = self.test.client_ids
-
-        def pieces(apart: bool) -> Iterator[Piece]:
-            each = self.pieces_by_client(
-                lambda k: self.weights_of(names[k], weights, number), apart
-            )
-            return (piece for _, own in each for piece in own)
-
-        personal = self._of(pieces)
+        personal = self._of(functools.partial(self._own_pieces, self.own_weights(weights, number)))
         if self._update.local:  # The server's model lacks them, so its score would mean nothing.
             return personal
         shared, name = self(weights), self._config.goal(personal.metrics).metric

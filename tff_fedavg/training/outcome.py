@@ -115,7 +115,7 @@ def _summary(run: Run, test: Evaluation | None, model: TaskModel) -> dict[str, A
 
 def _write_scores(run: Run, test: Evaluation | None, spec: DataSpec) -> client_scores.Scores | None:
     """Under DP, and for very many clients, only `evaluate` goes through them one by one."""
-    evaluator, number = run.evaluator, len(run.history)
+    evaluator, weights, number = run.evaluator, run.state.weights, len(run.history)
     if not (test and test.sums):
         return client_scores.Scores.load(run.folder.path, number)
     if evaluator is None:
@@ -125,10 +125,7 @@ def _write_scores(run: Run, test: Evaluation | None, spec: DataSpec) -> client_s
     elif list(evaluator.test.client_ids) == [client_scores.ALL]:
         scores = client_scores.overall(evaluator, test.sums)
     else:
-        weights = run.state.weights
-        scores = client_scores.by_client(
-            evaluator, lambda name: evaluator.weights_of(name, weights, number)
-        )
+        scores = client_scores.by_client(evaluator, evaluator.own_weights(weights, number))
     scores.save(run.folder.path, number)
     return scores
 

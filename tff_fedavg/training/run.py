@@ -172,10 +172,9 @@ class Run:
             return test._replace(
                 parts={VALIDATION: self._validator.after_round(weights, number).values}
             )
-        names = evaluator.test.client_ids
-        each = evaluator.by_client(lambda k: evaluator.weights_of(names[k], weights, number))
+        each = evaluator.by_client(evaluator.own_weights(weights, number))
         total = np.sum([metric_reports.bounded(sums, scores.bounds) for _, sums in each], 0)
-        noised = self.noised(scores, total, len(names))
+        noised = self.noised(scores, total, len(evaluator.test))
         return noised and noised._replace(split=evaluator.split)
 
     def diverged(self, symptom: str) -> DivergedError:

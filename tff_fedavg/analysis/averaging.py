@@ -1,6 +1,5 @@
 """The paper's Figure 1: the loss along the line between two models trained on different data."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ from matplotlib.figure import Figure
 
 from tff_fedavg.config import TrainConfig
 from tff_fedavg.data.population import ArrayPopulation, FederatedData
+from tff_fedavg.evaluation.client_scores import write_csv
 from tff_fedavg.evaluation.evaluator import Evaluator
 from tff_fedavg.runtimes.threads import usable_cores
 from tff_fedavg.tasks.task_model import TaskModel
@@ -37,12 +37,8 @@ def figure_1(data: FederatedData, folder: Path) -> dict[str, list[float]]:
         mixtures = ((theta * w + (1 - theta) * other).astype(np.float32) for theta in THETAS)
         losses[name] = [evaluator(mixture).loss for mixture in mixtures]
     evaluator.close()
-    with (
-        atomic_path(folder / "figure1.csv") as partial,
-        partial.open("w", newline="", encoding="utf-8") as file,
-    ):
-        rows = np.column_stack([THETAS, *losses.values()]).round(5).tolist()
-        csv.writer(file, lineterminator="\n").writerows([["theta", *losses], *rows])
+    rows = np.column_stack([THETAS, *losses.values()]).round(5).tolist()
+    write_csv(folder / "figure1.csv", [["theta", *losses], *rows])
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     for axes, (name, values) in zip(figure.subplots(1, 2), losses.items(), strict=True):
         axes.plot(THETAS, values)

@@ -1,6 +1,7 @@
 """`study`: several variants of one run, each over seeds, as a table and a plot."""
 
 import dataclasses
+import itertools
 import logging
 import os
 import re
@@ -20,7 +21,6 @@ from tff_fedavg.run_folder.metrics import metrics_in
 from tff_fedavg.training.loop import train
 from tff_fedavg.training.outcome import without_diagnoses
 from tflite_client.errors import DivergedError, FedAvgError
-from tflite_client.files import as_cell
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -82,20 +82,12 @@ def study(
     require_new_models(model, folder)
     model = papers_default(model, data.spec)  # Variants share it, and some name an optimiser.
     with locking.exclusive(folder), without_diagnoses():
-        rows = [
-            _run(
-                data,
-                model,
-                label,
-                dataclasses.replace(config, seed=seed),
-                folder / names[label] / f"seed={seed}",
-            )
-            for label, config in variants.items()
-            for seed in seeds
-        ]
+        rows = []
+        for (label, config), seed in itertools.product(variants.items(), seeds):
+            path = folder / names[label] / f"seed={seed}"
+            rows.append(_run(data, model, label, dataclasses.replace(config, seed=seed), path))
         header = [field.name for field in dataclasses.fields(StudyRow)]
-        table = (map(as_cell, dataclasses.astuple(row)) for row in rows)
-        save_table(folder / "study", [header, *table], markdown(rows))
+        save_table(folder / "study", [header, *map(dataclasses.astuple, rows)], markdown(rows))
         # A run that diverged would end its variant's mean early, so the table alone counts it.
         lasted = {row.variant for row in rows if row.metric}
         drawn = [row for row in rows if row.metric or row.variant not in lasted]

@@ -1,8 +1,6 @@
 """`sweep`: the rounds that each setting needs to reach a target, each at its best rate."""
 
-import csv
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -17,6 +15,7 @@ from tff_fedavg.config import TrainConfig, rules
 from tff_fedavg.config.goals import format_value
 from tff_fedavg.data.population import FederatedData
 from tff_fedavg.evaluation.best import METHODS, among
+from tff_fedavg.evaluation.client_scores import write_csv
 from tff_fedavg.models.loading import ModelSource
 from tff_fedavg.privacy.budget import Budget
 from tff_fedavg.run_folder import locking, run_config
@@ -149,11 +148,7 @@ def markdown_table(lines: Sequence[Sequence[str]]) -> str:
 
 def save_table(stem: Path, table: Iterable[Iterable[Any]], text: str) -> None:
     """Writes STEM.csv and STEM.md."""
-    with (
-        atomic_path(stem.with_suffix(".csv")) as partial,
-        partial.open("w", newline="", encoding="utf-8") as file,
-    ):
-        csv.writer(file, lineterminator="\n").writerows(table)
+    write_csv(stem.with_suffix(".csv"), table)
     with atomic_path(stem.with_suffix(".md")) as partial:
         partial.write_text(text, "utf-8")
 
@@ -169,9 +164,8 @@ def _save(folder: Path, rows: list[SweepRow], config: TrainConfig, planned: int)
     }
     if planned == 1:
         summary |= {key: getattr(rows[0], key) for key in ("rounds_to_target", "learning_rate")}
-    write_json(
-        folder / "summary.json", {**summary, "settings": list(map(dataclasses.asdict, rows))}
-    )
+    summary["settings"] = list(map(dataclasses.asdict, rows))
+    write_json(folder / "summary.json", summary)
 
 
 def _name(config: TrainConfig) -> str:
@@ -203,10 +197,12 @@ def run_trials(
 ) -> list[rate_search.Trial]:
     """One setting's trials, best first."""
     rate_search.check_rates(learning_rates)
-    config = _with_noise(config, len(data.train), folder / _name(config))
+    place = folder / _name(config)
+    config = _with_noise(config, len(data.train), place)
     with without_diagnoses(), OpenTrials(data, model, config, len(learning_rates)) as runs:
-        search = functools.partial(rate_search.search, drop=drop, each=runs.each)
-        trials = search(runs.advance, config, learning_rates, folder / _name(config), widen)
+        trials = rate_search.search(
+            runs.advance, config, learning_rates, place, widen, drop=drop, each=runs.each
+        )
         runs.finish()
     return trials
 

@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tff_fedavg import config as settings
 from tff_fedavg.config.goals import format_value
-from tff_fedavg.config.serving import ServeConfig
 from tff_fedavg.evaluation import best, client_table, importance, verdict
 from tff_fedavg.evaluation.client_scores import Scores
 from tff_fedavg.evaluation.pages import charts
 from tff_fedavg.evaluation.pages.templates import render
 from tff_fedavg.evaluation.verdict import Summary
-from tff_fedavg.run_folder import changes
+from tff_fedavg.run_folder import changes, run_config
 from tff_fedavg.run_folder.curves import loss_lines, score_lines
 from tff_fedavg.run_folder.folder import RunFolder
 from tff_fedavg.run_folder.metrics import RoundMetrics
@@ -138,12 +136,8 @@ def _columns(record: Mapping[str, Any], found: Mapping[str, Any] | None) -> dict
 
 def _settings(record: Mapping[str, Any]) -> list[tuple[str, Any]]:
     found = {"--model": record["model"]["source"] or "a Python object"}
-    for section, kind in (
-        ("data", settings.DataConfig),
-        ("train", settings.TrainConfig),
-        ("serve", ServeConfig),
-    ):
-        for field in dataclasses.fields(kind) if record[section] else ():
+    for section in ("data", "train", "serve"):
+        for field in dataclasses.fields(run_config.SECTIONS[section]) if record[section] else ():
             value = record[section].get(field.name)
             if value != field.default or field.name in _ALWAYS_SHOWN:
                 found[f"--{field.name}"] = value

@@ -62,12 +62,9 @@ class RoundMetrics(_WithWeights):
     part_metrics: Cells = dataclasses.field(default_factory=dict, hash=False)
     """By column: those on the validation examples, or on each half of the test's."""
 
-    def values(self) -> list[float | None]:
-        return [getattr(self, name) for name in COLUMNS]
-
     def cells(self) -> dict[str, float | None]:
         own = {f"test_{name}": value for name, value in self.task_metrics.items()}
-        return dict(zip(COLUMNS, self.values(), strict=True)) | own | dict(self.part_metrics)
+        return {name: getattr(self, name) for name in COLUMNS} | own | dict(self.part_metrics)
 
     def test_values(self) -> dict[str, float | None]:
         """The test loss and every metric, by name. It is empty if the round was not evaluated."""
@@ -145,11 +142,10 @@ def metrics_in(folder: Path) -> list[str]:
     return [n.removeprefix("test_") for n in dict.fromkeys(filled) if n.startswith("test_")]
 
 
-def rounds_to_target(history: Sequence[RoundMetrics], target: Goal | float | None) -> int | None:
-    """The first evaluated round that reaches the target. A number is an accuracy."""
-    return next((metrics.round for metrics in history if reaches(metrics, target)), None)
+def rounds_to_target(history: Sequence[RoundMetrics], goal: Goal) -> int | None:
+    """The first evaluated round that reaches the target."""
+    return next((metrics.round for metrics in history if reaches(metrics, goal)), None)
 
 
-def reaches(metrics: RoundMetrics, target: Goal | float | None) -> bool:
-    goal = target if isinstance(target, Goal) else Goal(target=target)
+def reaches(metrics: RoundMetrics, goal: Goal) -> bool:
     return goal.is_reached(metrics.choosing_value(goal.metric))

@@ -25,7 +25,7 @@ _ON_REQUEST = (
 _COHORT = ("client_fraction", "clients_per_round", "async_buffer")
 """It frees these too, except under DP, whose noise and cost are set for one cohort."""
 _UNRECORDED = ("rounds", "allow_changes", "port")
-_SECTIONS = {"train": settings.TrainConfig, "data": settings.DataConfig, "serve": ServeConfig}
+SECTIONS = {"train": settings.TrainConfig, "data": settings.DataConfig, "serve": ServeConfig}
 
 
 def describe(
@@ -85,7 +85,7 @@ def keras_version(record: dict[str, Any]) -> int:
 def _fixed(record: dict[str, Any]) -> dict[str, Any]:
     """All that must stay the same. A setting that the record predates had its default."""
     fixed, encoder = {}, record["data_spec"].get("encoder")
-    for section, config_class in _SECTIONS.items():
+    for section, config_class in SECTIONS.items():
         for field in dataclasses.fields(config_class):
             if not field.metadata["may_change"]:
                 fixed[section, field.name] = (record[section] or {}).get(field.name, field.default)
@@ -104,7 +104,7 @@ def default_folder(record: dict[str, Any]) -> Path:
     """The same for any two commands of which one can resume the other."""
     defaults = {
         (section, field.name): field.default
-        for section, config_class in _SECTIONS.items()
+        for section, config_class in SECTIONS.items()
         for field in dataclasses.fields(config_class)
     }
     fixed = _fixed(record)
@@ -124,13 +124,13 @@ def changed_settings(stored: dict[str, Any], record: dict[str, Any]) -> dict[str
             (one[section] or {}).get(field.name, field.default) for one in (stored, record)
         ]
         for section in ("train", "serve")
-        for field in dataclasses.fields(_SECTIONS[section])
+        for field in dataclasses.fields(SECTIONS[section])
     }
     return {n: pair for n, pair in pairs.items() if pair[0] != pair[1] and n not in _UNRECORDED}
 
 
-def _allowing_changes(record: dict[str, Any]) -> dict[str, Any]:
-    return record | {"train": record["train"] | {"allow_changes": True}}
+def with_settings(record: dict[str, Any], **train: Any) -> dict[str, Any]:
+    return record | {"train": record["train"] | train}
 
 
 def _freed(record: dict[str, Any]) -> tuple[str, ...]:
@@ -145,16 +145,11 @@ def differences(stored: dict[str, Any], record: dict[str, Any]) -> set[str]:
     old, new = _fixed(stored), _fixed(record)
     if "start" in stored["model"] and "start" in record["model"]:
         old["--initial_run"], new["--initial_run"] = (r["model"]["start"] for r in (stored, record))
-    for fixed, one in ((old, stored), (new, record)):  # The data's hash may not show these.
-        form = (
-            (one.get("preprocessing") or {}).get("columns") if stored.get("preprocessing") else None
-        )
-        scaling = one["data_spec"]["feature_mean"] if stored["serve"] else None
-        fixed["the preprocessing"] = stored["serve"] and (
-            form,
-            scaling,
-            one["data_spec"]["class_names"],
-        )
+    if stored["serve"]:  # The data's hash may not show these.
+        for fixed, one in ((old, stored), (new, record)):
+            spec, table = one["data_spec"], one.get("preprocessing") or {}
+            form = table.get("columns") if stored.get("preprocessing") else None
+            fixed["the preprocessing"] = form, spec["feature_mean"], spec["class_names"]
     old_settings, new_settings = old.pop("settings"), new.pop("settings")
     return {
         f"--{key[1]} was {old_settings[key]} and is now {value}"
@@ -168,7 +163,7 @@ def check_resumable(folder: Path, record: dict[str, Any]) -> None:
     if found := differences(stored, record):
         if MODEL_DIFFERS in found and keras_version(stored) != keras_version(record):
             found.add(f"the run is on Keras {keras_version(stored)}")
-        is_a_choice = not differences(stored, _allowing_changes(record))
+        is_a_choice = not differences(stored, with_settings(record, allow_changes=True))
         raise FedAvgError(
             f"{folder} holds a run with other settings: {'; '.join(sorted(found))}. "
             "Use the same settings to resume it, or another --output_dir."

@@ -39,17 +39,24 @@ class Opened(NamedTuple):
     path: Path
 
 
+def _runs_in(folders: Iterable[Path]) -> Iterator[tuple[Path, Record]]:
+    for folder in folders:
+        with contextlib.suppress(FedAvgError):
+            yield folder, run_config.read(folder)
+
+
 def _runs_but_for_the_model(new: Opened, is_default: bool) -> Iterator[tuple[Path, Record]]:
     """Runs that the command would resume, but for the model's fingerprint."""
     folders = [new.path]
     if is_default and not new.path.exists():  # The default name ends in a hash of the fingerprint.
         folders = sorted(new.path.parent.glob(new.path.name.rpartition("-")[0] + "-*"))
-    for folder in folders:
-        with contextlib.suppress(FedAvgError):
-            stored = run_config.read(folder)
-            differences = run_config.differences(stored, new.record)
-            if differences == {run_config.MODEL_DIFFERS}:
-                yield folder, stored
+    for folder, stored in _runs_in(folders):
+        if run_config.differences(stored, new.record) == {run_config.MODEL_DIFFERS}:
+            yield folder, stored
+
+
+def _with_model(record: Record, **facts: Any) -> Record:
+    return record | {"model": record["model"] | facts}
 
 
 def judge_on(population: Population | None) -> logits.Judge:
@@ -88,9 +95,9 @@ def find_run(
     if run_config.keras_version(new.record) == 2:
         return new
     for folder, stored in _runs_but_for_the_model(new, output_dir is None):
-        known = {"fingerprint": stored["model"]["fingerprint"]}
-        if known["fingerprint"] == new.record["model"]["other_fingerprint"]:
-            return Opened(new.model, new.record | {"model": new.record["model"] | known}, folder)
+        record = _with_model(new.record, fingerprint=stored["model"]["fingerprint"])
+        if stored["model"]["fingerprint"] == new.record["model"]["other_fingerprint"]:
+            return Opened(new.model, record, folder)
         if run_config.keras_version(stored) != 2:
             continue
         with contextlib.suppress(FedAvgError):
@@ -102,31 +109,16 @@ def find_run(
                 PureModel(load_saved_model(results.architecture_file(folder), trusted=False), spec),
                 new.model,
             ):
-                known["keras"] = 2
-                return Opened(
-                    new.model, new.record | {"model": new.record["model"] | known}, folder
-                )
+                return Opened(new.model, _with_model(record, keras=2), folder)
     return new
-
-
-def _with_noise(record: Record, noise: float) -> Record:
-    return record | {"train": record["train"] | {"dp_noise_multiplier": noise}}
-
-
-def _private_runs(folders: Iterable[Path]) -> Iterator[tuple[Path, Record]]:
-    for folder in folders:
-        with contextlib.suppress(FedAvgError):
-            if (stored := run_config.read(folder))["train"]["dp_noise_multiplier"] is not None:
-                yield folder, stored
 
 
 def _goes_on_with(stored: Record, record: Record) -> bool:
     """Another target alone asks for other noise, and so for a run of its own."""
     old, new = stored["train"], record["train"]
-    alike = _with_noise(record, old["dp_noise_multiplier"])
-    if not old["dp_target_epsilon"] or run_config.differences(stored, alike) - {
-        run_config.MODEL_DIFFERS
-    }:
+    alike = run_config.with_settings(record, dp_noise_multiplier=old["dp_noise_multiplier"])
+    obstacles = run_config.differences(stored, alike) - {run_config.MODEL_DIFFERS}
+    if obstacles or not old["dp_target_epsilon"]:
         return False
     is_extended = (
         new["dp_target_epsilon"] > old["dp_target_epsilon"] and new["rounds"] > old["rounds"]
@@ -146,7 +138,11 @@ def find_private_run(
         return recipe, opened
     is_new = is_default and not path.exists()
     on_this_dataset = path.parent.glob(path.name.partition("-")[0] + "-*")
-    runs = dict(_private_runs(sorted(on_this_dataset) if is_new else [path]))
+    runs = {
+        folder: stored
+        for folder, stored in _runs_in(sorted(on_this_dataset) if is_new else [path])
+        if stored["train"]["dp_noise_multiplier"] is not None
+    }
     target = recipe.config.dp_target_epsilon
     for folder in sorted(runs, key=lambda one: runs[one]["train"]["dp_target_epsilon"] != target):
         noise = runs[folder]["train"]["dp_noise_multiplier"]
@@ -174,8 +170,7 @@ def with_frozen_weights(opened: Opened, bits: int | None) -> Opened:
         if frozen.bits_for(model, bits) == 8:
             frozen.round_to_8_bits(model)
     elif not stored["model"].get("frozen_apart"):
-        record = record | {"model": record["model"] | {"frozen_apart": 0}}
-        return Opened(model.holding_frozen(), record, path)
+        return Opened(model.holding_frozen(), _with_model(record, frozen_apart=0), path)
     elif not run_config.differences(stored, record):  # Else the folder is refused.
         frozen_weights.restore(path, model)
     return opened

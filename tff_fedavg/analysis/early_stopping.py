@@ -23,9 +23,9 @@ def _outlook(values: Curve, limit: int) -> float:
     if early is None or halfway is None or best is None:
         return math.inf
     gain = best - halfway
-    return best + gain * (
-        2 * (limit / done - 1) if gain > halfway - early else math.log2(limit / done)
-    )
+    if gain > halfway - early:
+        return best + gain * (2 * (limit / done - 1))
+    return best + gain * math.log2(limit / done)
 
 
 def is_hopeless(curve: Curve, others: Sequence[Curve], goal: Goal, limit: int) -> bool:

@@ -23,9 +23,8 @@ def count_labels(data: FederatedData) -> LabelCounts:
     """Counts labels for all clients with examples, or an evenly spaced sample of very many."""
     clients = np.flatnonzero(data.train.sizes)
     limit = min(_MAX_CLIENTS, max(_MAX_CELLS // data.spec.num_classes, 1))
-    clients = clients[
-        np.linspace(0, len(clients) - 1, min(len(clients), limit)).round().astype(int)
-    ]
+    places = np.linspace(0, len(clients) - 1, min(len(clients), limit))
+    clients = clients[places.round().astype(int)]
     labels, width = [data.train.labels(client) for client in clients], data.spec.num_classes
     if data.spec.targets == "multilabel":
         labels = [np.nonzero(y)[-1] for y in labels]

@@ -41,9 +41,8 @@ class OpenTrials(contextlib.ExitStack):
             return list(map(function, rates))
         with ThreadPoolExecutor(self._at_once) as pool:
             try:
-                return [
-                    one.result() for one in as_completed(pool.submit(function, r) for r in rates)
-                ]
+                running = [pool.submit(function, rate) for rate in rates]
+                return [one.result() for one in as_completed(running)]
             except BaseException:
                 self._last_round = 0
                 raise

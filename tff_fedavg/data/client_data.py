@@ -1,6 +1,7 @@
 """To and from `tff.simulation.datasets.ClientData`."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -51,10 +52,8 @@ class _ClientDataPopulation(Population):
         dataset = self._source.create_tf_dataset_for_client(key)
         batches = [self._select(batch) for batch in dataset.batch(4096).as_numpy_iterator()]
         if not batches:
-            spec = self._spec
-            return np.zeros((0, *spec.input_shape), np.uint8), np.zeros(
-                (0, *spec.label_shape), "i4"
-            )
+            x = np.zeros((0, *self._spec.input_shape), np.uint8)
+            return x, np.zeros((0, *self._spec.label_shape), np.int32)
         x, y = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
         return conform(x, y, self._spec, f"Client {key}")
 
@@ -100,9 +99,8 @@ def from_client_data(
     if test is not None:
         splits.append(_ClientDataPopulation(test, select, spec, None))
     classes = num_classes or max(split.highest_label for split in splits) + 1
-    data = FederatedData(
-        splits[0], None if test is None else splits[1], DataSpec(x.shape[1:], classes, label_shape)
-    )
+    spec = dataclasses.replace(spec, num_classes=classes)
+    data = FederatedData(splits[0], None if test is None else splits[1], spec)
     return partition(data, config or DataConfig(dataset="client_data"))
 
 

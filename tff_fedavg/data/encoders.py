@@ -22,9 +22,8 @@ def _found(config: DataConfig) -> "hub.Found":
     from tff_fedavg.models import hub  # It loads TensorFlow, which other data does not need.
 
     found = hub.find(str(name := config.text_encoder or config.image_encoder))
-    if (kind := "image" if "image" in found.record else "text") != (
-        "text" if config.text_encoder else "image"
-    ):
+    kind = "image" if "image" in found.record else "text"
+    if not getattr(config, f"{kind}_encoder"):
         raise FedAvgError(f"{name} is for --{kind}_encoder.")
     return found
 

@@ -88,10 +88,8 @@ def read_image_folders(folder: Path, config: DataConfig) -> FederatedData:
     with reading(folder, "a folder of images"):
         train_root, test_root = splits.parts_of(folder)
         test_root = Path(config.test_dataset).expanduser() if config.test_dataset else test_root
-        (train, client), (test, client_test) = (
-            _files(train_root),
-            _files(test_root) if test_root else ([], None),
-        )
+        train, client = _files(train_root)
+        test, client_test = _files(test_root) if test_root else ([], None)
     if not any(map(images.is_image, train)):
         raise FedAvgError(
             f"{folder} holds no data: expected CLIENT/CLASS/IMAGE, LEAF's train/*.json, plays as "
@@ -109,21 +107,14 @@ def read_image_folders(folder: Path, config: DataConfig) -> FederatedData:
     for parent in dict.fromkeys(path.parent for path in paths):
         if (seen := spellings.setdefault(header_key(parent.name), parent)).name != parent.name:
             raise FedAvgError(f"Are {seen} and {parent} the same class? Name them alike.")
-    x, y, count = (
-        read_images(paths, config.image_size, encoders.image_form(config)),
-        np.array([p.parent.name for p in paths]),
-        len(train),
-    )
+    x = read_images(paths, config.image_size, encoders.image_form(config))
+    y, count = np.array([path.parent.name for path in paths]), len(train)
     if test:
         return assemble(
             str(folder), x[:count], y[:count], client, x[count:], y[count:], client_test
         )
     data = hold_out(assemble(str(folder), x, y, client), config)
     rows = sorted(data.test.in_memory().rows) if data.test else ()
-    held = [
-        HeldOut(
-            str(paths[i].relative_to(folder)), None, None, "all" if client is None else client[i]
-        )
-        for i in rows
-    ]
+    holders = ["all"] * len(paths) if client is None else client
+    held = [HeldOut(str(paths[i].relative_to(folder)), None, None, holders[i]) for i in rows]
     return dataclasses.replace(data, held_out=held)

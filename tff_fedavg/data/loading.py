@@ -75,11 +75,8 @@ def load_data(config: DataConfig | None = None) -> FederatedData:
     folder = Path(config.dataset).expanduser()
     is_read = data.spec.preprocessing or (folder.is_dir() and not has_layout(folder))
     if config.test_dataset and not is_read:
-        examples = read_examples(
-            config.test_dataset,
-            targets.for_task(data, config.targets, False).spec,
-            prefer_test=True,
-        )
+        spec = targets.for_task(data, config.targets, False).spec
+        examples = read_examples(config.test_dataset, spec, prefer_test=True)
         data = dataclasses.replace(data, test=ArrayPopulation.of_examples(examples), split=Split())
     return _finished(data, config)
 
@@ -105,9 +102,8 @@ def from_dataframe(
     named = {"label_column": label_column, "client_column": client_column}
     given = {name: value for name, value in named.items() if value is not None}
     config = dataclasses.replace(config or DataConfig(), dataset="dataframe", **given)
-    return _finished(
-        tables.read_table(frame, config, config.test_dataset if test is None else test), config
-    )
+    data = tables.read_table(frame, config, config.test_dataset if test is None else test)
+    return _finished(data, config)
 
 
 def from_arrays(

@@ -30,17 +30,12 @@ def _column(given: dict[str, Any]) -> dict[str, Any]:
     _check_keys(given, tuple(KINDS.values()), "range")
     name = str(given["name"])
     kind = given.get("kind", "category" if "categories" in given else "number")
+    has_categories = bool(given.get("categories") or given.get("codes"))
+    has_scaling = given.keys() & {"mean", "scale", "range", "marks_missing"}
     try:
-        if kind not in KINDS or (kind == "category") != bool(
-            given.get("categories") or given.get("codes")
-        ):
+        if kind not in KINDS or (kind == "category") != has_categories:
             raise ValueError("must be a number, a date, text, or a category with `categories`")
-        if not issubclass(KINDS[kind], Number) and given.keys() & {
-            "mean",
-            "scale",
-            "range",
-            "marks_missing",
-        }:
+        if has_scaling and not issubclass(KINDS[kind], Number):
             raise ValueError("is no number, so it has no mean, scale or range")
         return KINDS[kind].typed(given | {"name": name, "kind": kind})
     except ValueError as error:

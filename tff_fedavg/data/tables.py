@@ -42,9 +42,8 @@ def _labelled(source: Any, config: DataConfig) -> Sheets:
         )
     if len(options.label_columns) > 1 and not config.event_column:
         with contextlib.suppress(FedAvgError):  # The comma may be part of one column's name.
-            return read_labelled(
-                source, dataclasses.replace(options, label_columns=(config.label_column,))
-            )
+            as_one = dataclasses.replace(options, label_columns=(config.label_column,))
+            return read_labelled(source, as_one)
     return read_labelled(source, options)
 
 
@@ -178,9 +177,8 @@ def read_table(path: Any, config: DataConfig, test: Any = None) -> FederatedData
         data, train=filled(data.train), validation=validation, spec=spec, clues=clues
     )
     if test is not None:
-        return dataclasses.replace(
-            data, test=ArrayPopulation.of_examples(read_examples(test, spec, prefer_test=True))
-        )
+        given = ArrayPopulation.of_examples(read_examples(test, spec, prefer_test=True))
+        return dataclasses.replace(data, test=given)
     if data.test is None:
         return data
     held = filled(data.test)

@@ -61,9 +61,8 @@ class _EmnistSplit(Population):
         name = self.client_ids[client]
         with reading(self._path, _KIND):
             with self._lock:
-                protos = [
-                    row[0] for row in self._database.execute(self._query, (name, self._split))
-                ]
+                rows = self._database.execute(self._query, (name, self._split))
+                protos = [proto for (proto,) in rows]
             if len(protos) != self.sizes[client]:
                 raise ValueError(f"{name} has {len(protos)} of {self.sizes[client]} examples")
             parsed = tf.io.parse_example(tf.constant(protos, tf.string), _EMNIST_FEATURES)

@@ -28,10 +28,8 @@ def of(sums: Sums) -> dict[str, Any] | None:
     if "ranks" not in sums or sums.keys().isdisjoint({"classes", "labels"}):
         return None
     negative, positive = sums["ranks"].sum(0)
-    count, claimed = (
-        negative + positive,
-        scipy.special.expit(class_scores.odds_of_bins(len(positive))),
-    )
+    count = negative + positive
+    claimed = scipy.special.expit(class_scores.odds_of_bins(len(positive)))
     if not count.any():
         return None
     places = np.minimum((claimed * _BINS).astype(int), _BINS - 1)

@@ -40,10 +40,8 @@ class Table(NamedTuple):
 
 
 def _line(row: Row, constant: float | None, metric: str, trained: int | None, rival: str) -> Line:
-    line, sign = (
-        Line(row["client"], trained, row["examples"], row, constant),
-        verdict.sign_of(metric),
-    )
+    line = Line(row["client"], trained, row["examples"], row, constant)
+    sign = verdict.sign_of(metric)
     if (value := row.get(metric)) is None:
         return line._replace(remark="undefined here" if row["examples"] else "no test examples")
     gain = sign * (value - (constant or 0))
@@ -93,7 +91,7 @@ def of(
         return Table(notes, [Line(*pair) for pair in list(trained.items())[:_MOST_SHOWN]])
     metric = verdict.judged_metric(summary) or summary["metric"]
     metric = metric if verdict.sign_of(metric) else "loss"
-    is_constant = verdict.baseline_kind(summary) == verdict.CONSTANT
+    is_constant = summary["baseline_kind"] == verdict.CONSTANT
     rival = "a constant" if is_constant else "the last value"
     constants = [one.get(metric) for one in scores.baselines or [{}] * len(scores.rows)]
     lines = [
@@ -106,7 +104,7 @@ def of(
     lines.sort(key=lambda line: (line.rank, line.name))
     notes = [
         "The worst come first: those where the model gains least over the client's own "
-        + verdict.baseline_kind(summary)
+        + summary["baseline_kind"]
         + ". That is the best one on its test examples, with hindsight" * is_constant
         + "."
     ]

@@ -52,12 +52,9 @@ def _missed_class(test: Evaluation, spec: DataSpec) -> str | None:
         return None
     actual, _, found = counts[:, rare := counts[0].argmin()]
     name = class_weights.names_of(spec, 2)[rare]
-    is_missed = found < 2 * _LEAST_BALANCED_GAIN * actual and actual < _RARE * counts[0].sum()
-    return (
-        f"It finds {found:,.0f} of the {actual:,.0f} test examples of class '{name}'."
-        if is_missed
-        else None
-    )
+    if found < 2 * _LEAST_BALANCED_GAIN * actual and actual < _RARE * counts[0].sum():
+        return f"It finds {found:,.0f} of the {actual:,.0f} test examples of class '{name}'."
+    return None
 
 
 def _cause(
@@ -108,16 +105,15 @@ def _overconfidence(test: Evaluation, config: TrainConfig, train_loss: float | N
     by_chance = (
         scipy.special.bdtrc(wrong - 1, sure, _TOLERATED * (1 - calibration.SURE)) if wrong else 1
     )
-    is_worse = test.loss > constant > 0
     if not (test.loss > _WORSE * constant > 0 or by_chance < 0.01):
         return None
-    facts = [
-        f"{sure:,} of {found['predictions']:,} claim over 99%, and {wrong:,} of those are wrong"
-    ]
-    facts = facts * bool(wrong)
-    facts += [
-        f"the log loss, {test.loss:.3g}, is worse than a constant's {constant:.3g}"
-    ] * is_worse
+    facts, predictions = [], found["predictions"]
+    if wrong:
+        facts.append(
+            f"{sure:,} of {predictions:,} claim over 99%, and {wrong:,} of those are wrong"
+        )
+    if test.loss > constant > 0:
+        facts.append(f"the log loss, {test.loss:.3g}, is worse than a constant's {constant:.3g}")
     cause = "it has not settled. Try more --rounds, or a lower --learning_rate"
     if train_loss is not None and train_loss < 0.7 * test.loss:
         cause = "it has learned its own examples by heart. Try fewer --rounds, or a smaller model"

@@ -20,9 +20,9 @@ class PrivateScores:
         constant = float(np.mean(np.square(spec.target_scale or 1.0)))
         if spec.targets == "classes":
             constant = math.log(max(spec.num_classes, 2))
-        self.bounds = [("loss", _TIMES_A_CONSTANTS_LOSS * constant)] + [
-            ("correct", 1.0)
-        ] * has_accuracy
+        self.bounds = [("loss", _TIMES_A_CONSTANTS_LOSS * constant)]
+        if has_accuracy:
+            self.bounds.append(("correct", 1.0))
         self.size = len(self.bounds) + 1
 
     @property
@@ -34,9 +34,8 @@ class PrivateScores:
 
     def evaluation(self, total: np.ndarray, noise_multiplier: float) -> Evaluation:
         """Each client weighs the same."""
-        *sums, half_the_clients = total + self.deviation(noise_multiplier) * standard_normal(
-            self.size
-        )
+        noise = self.deviation(noise_multiplier) * standard_normal(self.size)
+        *sums, half_the_clients = total + noise
         shares = np.clip(np.array(sums) / max(2 * half_the_clients, 1) + 0.5, 0, 1)
         means = {
             name: top * float(one) for (name, top), one in zip(self.bounds, shares, strict=True)

@@ -103,7 +103,7 @@ def _losses(history: Sequence[RoundMetrics], is_served: bool) -> list[str]:
 def _curves(history: Sequence[RoundMetrics], summary: Summary, task: Task) -> dict[str, Any]:
     metric, curves, note = summary["metric"], [], None
     if metric != "loss":
-        rival = verdict.RIVALS[verdict.baseline_kind(summary)].removesuffix(" prediction")
+        rival = verdict.RIVALS[summary["baseline_kind"]].removesuffix(" prediction")
         levels = {rival: summary["baseline"].get(metric)}
         chart = charts.by_round(history, metric, score_lines(metric), levels)
         curves.append((f"Test {metric}", chart))
@@ -165,7 +165,7 @@ def write_report(
         name=folder.path.resolve().name,
         metrics=[] if failure else _metrics(summary),
         clients=clients,
-        baseline=verdict.baseline_kind(summary),
+        baseline=summary["baseline_kind"],
         losses=_losses(history, bool(record["serve"])),
         left_out=participation.left_out[:_MOST_LEFT_OUT],
         confusion=confusion,

@@ -12,10 +12,6 @@ CONSTANT, LAST_VALUE = "constant", "last value"
 RIVALS = {CONSTANT: "a constant prediction", LAST_VALUE: "repeating the last value"}
 
 
-def baseline_kind(summary: Summary) -> str:
-    return str(summary.get("baseline_kind", CONSTANT))
-
-
 def judged_metric(summary: Summary) -> str | None:
     """The run's own, if a constant prediction has one too. Else the first that it has."""
     baseline, metrics = summary["baseline"], summary["metrics"]
@@ -64,7 +60,7 @@ def of(summary: Summary, failing: int = 0, clients: int = 0) -> str:
     if (outcome := against_a_constant(summary)) is None:
         return ""
     metric = judged_metric(summary) or ""
-    kind = baseline_kind(summary)
+    kind = summary["baseline_kind"]
     constant = f"{RIVALS[kind]} ({metric} {format_value(metric, summary['baseline'][metric])})"
     if outcome != BETTER:
         return f"It is {'worse' if outcome == WORSE else 'not clearly better'} than {constant}."

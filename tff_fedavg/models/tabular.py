@@ -107,11 +107,8 @@ def build(spec: DataSpec, has_network: bool = True) -> tf.keras.Model:
         fields = column.fields(place)
         shares: Any = inputs[fields[1].name] if fields else None
         if place in vectors:
-            paths.append(
-                layers.Dense(outputs, None, False, "zeros", name=f"{LINEAR}_{place}")(
-                    vectors[place]
-                )
-            )
+            linear = layers.Dense(outputs, None, False, "zeros", name=f"{LINEAR}_{place}")
+            paths.append(linear(vectors[place]))
         elif fields:
             name = f"{WORDS if column.kind == 'text' else LINEAR}_{place}"
             weights = layers.Embedding(fields[0].categories, outputs, "zeros", name=name)

@@ -177,9 +177,8 @@ def spec_without_data(
     if shapes and targets in (None, "classes", "one_hot") and shapes.num_classes < 2:
         raise FedAvgError("--num_classes must be 2 or more.")
     if shapes:
-        return with_outputs_of(
-            loading.build_model(model, shapes, targets == "any"), shapes, targets
-        )
+        built = loading.build_model(model, shapes, targets == "any")
+        return with_outputs_of(built, shapes, targets)
     if loading.is_saved_model(model) and not has_dataset:
         return spec_of(loading.load_saved_model(str(model), compiled=targets == "any"), targets)
     return None

@@ -76,9 +76,7 @@ def _architecture(
     built = build_task_model(
         model, spec, task, keras_2=version == 2, judge=migrations.judge_of(record)
     )
-    if (
-        keras_versions.version_of(built.keras_model) != version
-    ):  # They may order weights differently.
+    if keras_versions.version_of(built.keras_model) != version:  # Weights may be in another order.
         with contextlib.suppress(FedAvgError):
             saved = _saved_model(folder, record, spec, task)
             if identity.compute_alike(saved, built):

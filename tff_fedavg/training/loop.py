@@ -150,14 +150,14 @@ def simulated(
         if shared:  # A resumed run may be on another Keras, or keep other noise.
             kind = repr((record["model"], config.dp_noise_multiplier))
             shared = shared.once(kind, functools.partial(Shared, shared.runs))
-        own = stack.enter_context(Shared())
+        scoring = shared if shared and not config.is_personal else stack.enter_context(Shared())
         checked = dataclasses.replace(
             examples, test=examples.validation, split=Split(is_papers=True)
         )
-        evaluator = (shared if shared and not config.is_personal else own).once(
+        evaluator = scoring.once(
             "evaluator", lambda: evaluator_for(update, examples, config, states, bool(gpus))
         )
-        validator = (shared if shared and not config.is_personal else own).once(
+        validator = scoring.once(
             "validator", lambda: evaluator_for(update, checked, config, states, bool(gpus))
         )
         upload = encodings.simulated_upload(config, cohort, size)
@@ -185,9 +185,8 @@ def simulated(
             )
 
         def participation() -> Participation:
-            return Participation(
-                dict(zip(data.train.client_ids, data.train.sizes.tolist(), strict=True))
-            )
+            sizes = zip(data.train.client_ids, data.train.sizes.tolist(), strict=True)
+            return Participation(dict(sizes))
 
         def next_round() -> RoundMetrics:
             grid = encodings.grid(config, cohort, size, run.state)

@@ -169,9 +169,8 @@ class Run:
             test = evaluator.after_round(weights, number)
             if self._validator is None:
                 return test
-            return test._replace(
-                parts={VALIDATION: self._validator.after_round(weights, number).values}
-            )
+            validation = self._validator.after_round(weights, number)
+            return test._replace(parts={VALIDATION: validation.values})
         each = evaluator.by_client(evaluator.own_weights(weights, number))
         total = np.sum([metric_reports.bounded(sums, scores.bounds) for _, sums in each], 0)
         noised = self.noised(scores, total, len(evaluator.test))

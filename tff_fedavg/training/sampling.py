@@ -62,9 +62,8 @@ def _private_cohort(
     goal = cohort_size(config.client_fraction, len(names))
     if config.limits_participation:  # Who takes part is then no secret.
         order = _shuffled(len(names), random.Random(derive_key(config.seed, round_number)))
-        selected = list(
-            itertools.islice((c for c in order if allows(names[c]) and is_online(c)), goal)
-        )
+        eligible = (client for client in order if allows(names[client]) and is_online(client))
+        selected = list(itertools.islice(eligible, goal))
     else:
         selected = list(filter(is_online, _poisson(len(names), goal / len(names))))
     dropout = config.client_dropout

@@ -67,9 +67,8 @@ def _settings(config: TrainConfig, spec: DataSpec, users: float) -> dict[str, An
 
 
 def for_simulation(config: TrainConfig, spec: DataSpec, clients: int) -> dict[str, Any]:
-    return _settings(config, spec, clients) | {
-        "client_fraction": min(_LARGEST_COHORT / clients, 1.0)
-    }
+    fraction = min(_LARGEST_COHORT / clients, 1.0)
+    return _settings(config, spec, clients) | {"client_fraction": fraction}
 
 
 def for_devices(

@@ -13,11 +13,12 @@ import numpy as np
 from tff_fedavg.config import DataConfig
 from tff_fedavg.data import characters, emnist, image_folders, tables
 from tff_fedavg.data.arrays import assemble
-from tff_fedavg.data.limits import MAX_TEXT_BYTES, require_memory, require_text_size
+from tff_fedavg.data.limits import require_memory
 from tff_fedavg.data.population import Examples, FederatedData
 from tflite_client import images
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import PADDING
+from tflite_client.tables.text_files import MAX_TEXT_BYTES, require_text_size
 
 Split = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Features, labels and each example's user."""

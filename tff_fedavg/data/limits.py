@@ -3,9 +3,6 @@
 import psutil
 
 from tflite_client.errors import FedAvgError
-from tflite_client.tables.text_files import MAX_TEXT_BYTES, require_text_size
-
-__all__ = ["MAX_CLASSES", "MAX_TEXT_BYTES", "require_memory", "require_text_size"]
 
 MAX_CLASSES = 100_000
 

@@ -135,7 +135,7 @@ def dealt_like(test: Population, train: Population, seed: int) -> ArrayPopulatio
     labels = np.concatenate([known, pool.y[pool.rows]])
     is_single = labels.ndim == 1 or (labels.shape[1:] == (1,) and labels.dtype.kind == "f")
     held, wanted = np.split(_single(labels) if is_single else np.zeros(len(labels)), [len(known)])
-    holders, random = np.repeat(np.arange(len(train)), train.sizes), Random([seed, 4])
+    holders, random = train.owners, Random([seed, 4])
     owners = np.empty(len(wanted), np.int64)
     for label in np.unique(wanted):
         rows = random.permutation(np.flatnonzero(wanted == label))

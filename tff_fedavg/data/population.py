@@ -39,6 +39,7 @@ class Population(abc.ABC):
     def __init__(self, client_ids: Sequence[str], sizes: Sequence[int] | np.ndarray) -> None:
         self.client_ids = client_ids
         self.sizes = np.asarray(sizes, np.int64)
+        self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
 
     def __len__(self) -> int:
         return len(self.client_ids)
@@ -46,6 +47,11 @@ class Population(abc.ABC):
     @property
     def num_examples(self) -> int:
         return int(self.sizes.sum())
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The client of each example, with the first client's first."""
+        return np.repeat(np.arange(len(self)), self.sizes)
 
     @abc.abstractmethod
     def examples(self, client: int) -> Examples:
@@ -95,7 +101,6 @@ class ArrayPopulation(Population):
         self.x: Any = x if isinstance(x, Windows) else np.ascontiguousarray(x)
         self.y = np.ascontiguousarray(y, np.float32 if has_numbers else np.int32)
         self.rows = np.arange(len(x)) if rows is None else rows
-        self.starts = np.concatenate([[0], np.cumsum(self.sizes)])
 
     @classmethod
     def of_clients(cls, ids: Sequence[str], clients: Sequence[Examples]) -> "ArrayPopulation":
@@ -127,11 +132,6 @@ class ArrayPopulation(Population):
 
     def in_memory(self) -> "ArrayPopulation":
         return self
-
-    @property
-    def owners(self) -> np.ndarray:
-        """The client of each of the `rows`."""
-        return np.repeat(np.arange(len(self)), self.sizes)
 
     def among(self, chosen: np.ndarray, keeps_all: bool = False) -> "ArrayPopulation":
         """Those of its `rows` that are `chosen`, and the clients that have any, or all."""

@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +20,6 @@ from tff_fedavg.data.population import Examples, FederatedData
 from tflite_client.errors import FedAvgError, first_line, reading
 
 _LOGGER = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def _impatient() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(with_timeout(downloads.TIMEOUT_SECONDS))
-        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        if not sys.stderr.isatty():
-            tfds.disable_progress_bar()
-            stack.callback(tfds.enable_progress_bar)
-        yield
 
 
 def _builder(name: str, data_dir: Path | None) -> Any:
@@ -59,7 +47,12 @@ def _prepare(builder: Any) -> None:
         return
     _LOGGER.info("Downloading %s to %s.", builder.name, builder.data_dir)
     try:
-        with _impatient():
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(with_timeout(downloads.TIMEOUT_SECONDS))
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            if not sys.stderr.isatty():
+                tfds.disable_progress_bar()
+                stack.callback(tfds.enable_progress_bar)
             builder.download_and_prepare(
                 download_config=tfds.download.DownloadConfig(try_download_gcs=False)
             )

@@ -116,7 +116,6 @@ class Evaluator:
         fits = test.num_examples * 4 * np.prod(model.spec.input_shape) <= _MEMORY_LIMIT
         self.model, self.test = model, test.in_memory() if fits else test
         self._pool, self.split = OrderedPool(cores), split or Split()
-        self._starts = np.concatenate([[0], np.cumsum(test.sizes)])
         self._is_first = np.zeros(test.num_examples, bool)
         if split and not split.is_papers:
             units = np.arange(test.num_examples) if split.units is None else split.units
@@ -145,7 +144,8 @@ class Evaluator:
 
         def score(client: int) -> tuple[int, list[Piece]]:
             weights, (x, y) = weights_of(self.test.client_ids[client]), self.test.examples(client)
-            chunks = self._chunks(np.arange(start := self._starts[client], start + len(y)), apart)
+            start = self.test.starts[client]
+            chunks = self._chunks(np.arange(start, start + len(y)), apart)
             return client, [self._piece(weights, c, x[c - start], y[c - start]) for c in chunks]
 
         return self._pool.map(score, np.flatnonzero(self.test.sizes).tolist())
@@ -177,17 +177,17 @@ class Evaluator:
         )
         if evaluation.accuracy is None or not self.has_accuracy:
             return evaluation
-        owners = np.repeat(np.arange(len(self.test)), self.test.sizes)
+        owners = self.test.owners
         counted, correct = (np.bincount(owners, statistics[:, place]) for place in (1, 3))
         return evaluation._replace(client_accuracies=correct[counted > 0] / counted[counted > 0])
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Test examples at random. Where there are fewer, they come about equally often."""
         places = np.sort(np.resize(random.permutation(self.test.num_examples), count))
-        owners, parts = np.searchsorted(self._starts, places, "right") - 1, []
+        owners, parts = np.searchsorted(self.test.starts, places, "right") - 1, []
         for client in np.unique(owners).tolist():
             x, y = self.test.examples(client)
-            own = places[owners == client] - self._starts[client]
+            own = places[owners == client] - self.test.starts[client]
             parts.append((as_features(x[own]), y[own]))
         return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
 

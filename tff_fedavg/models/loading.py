@@ -145,17 +145,15 @@ def is_built(source: ModelSource) -> bool:
 def _task_model(
     source: ModelSource, spec: DataSpec, task: Task | None, keras_2: bool, judge: Judge | None
 ) -> TaskModel:
+    def with_task(model: Any) -> TaskModel:
+        model = padding.masked(model, spec) if spec.is_padded else model
+        return TaskModel(model, spec, task, judge)
+
     if place := _function_in_file(source):
-        return _from_file(*place, spec, keras_2, lambda model: _with_task(model, spec, task, judge))
+        return _from_file(*place, spec, keras_2, with_task)
     if keras_2 and DEFAULT_IS_KERAS_3 and isinstance(source, str) and source in MODELS:
-        model = built_for(spec, functools.partial(MODELS[source], keras=_load_keras_2()))
-    else:
-        model = build_model(source, spec, isinstance(task, Compiled))
-    return _with_task(model, spec, task, judge)
-
-
-def _with_task(model: Any, spec: DataSpec, task: Task | None, judge: Judge | None) -> TaskModel:
-    return TaskModel(padding.masked(model, spec) if spec.is_padded else model, spec, task, judge)
+        return with_task(built_for(spec, functools.partial(MODELS[source], keras=_load_keras_2())))
+    return with_task(build_model(source, spec, isinstance(task, Compiled)))
 
 
 def build_model(source: ModelSource, spec: DataSpec, compiled: bool = False) -> tf.keras.Model:
@@ -235,20 +233,15 @@ def load_saved_model(
 def was_saved_compiled(path: Path) -> bool:
     """Without loading the loss, which may be code that is not at hand."""
     with reading(path, "a Keras model"):
-        return _has_saved_loss(path)
-
-
-def _has_saved_loss(path: Path) -> bool:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return bool(
-                (json.loads(archive.read("config.json")).get("compile_config") or {}).get("loss")
-            )
-    if path.is_dir():
-        files = [path / "keras_metadata.pb", path / "config.json"]
-        return any(re.search(rb'"loss": [^n]', f.read_bytes()) for f in files if f.is_file())
-    with h5py.File(path) as file:
-        return "training_config" in file.attrs
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                compilation = json.loads(archive.read("config.json")).get("compile_config")
+            return bool(compilation and compilation.get("loss"))
+        if path.is_dir():
+            files = [path / "keras_metadata.pb", path / "config.json"]
+            return any(re.search(rb'"loss": [^n]', f.read_bytes()) for f in files if f.is_file())
+        with h5py.File(path) as file:
+            return "training_config" in file.attrs
 
 
 def _keras_version(path: Path) -> str:

@@ -3,6 +3,7 @@
 `keras` is for resuming a run that began on Keras 2.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -14,7 +15,6 @@ from tff_fedavg.models.image_layers import layers_for
 from tflite_client.errors import FedAvgError
 
 Shape = tuple[int, ...]
-layers = tf.keras.layers
 
 
 def _require_room(weights: float, input_shape: Shape) -> None:
@@ -91,11 +91,8 @@ def cnn(
     )
 
 
-def cnn_valid(
-    input_shape: Shape, num_classes: int, *, keras: ModuleType = tf.keras
-) -> tf.keras.Model:
-    """The CNN with an unpadded first convolution: 1,237,386 parameters on MNIST."""
-    return cnn(input_shape, num_classes, "valid", keras=keras)
+cnn_valid = functools.partial(cnn, first_padding="valid")
+"""The CNN with an unpadded first convolution: 1,237,386 parameters on MNIST."""
 
 
 def cifar_cnn(

@@ -1,7 +1,5 @@
 """A pretrained encoder as Keras layers, from token ids or pixels to one vector for each example."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,15 +17,6 @@ _TEXT_LENGTH, _IMAGE_LENGTH = 1.5, 4.0
 """Of an example's vector, which sets how strongly the tables' recipe holds the head back."""
 _SAVED = ("model.keras", "history/architecture.keras")
 keras: Any = tf.keras
-
-
-@contextlib.contextmanager
-def _keras_hub() -> Iterator[Any]:
-    hub.require_extra()
-    with quiet_stderr():
-        import keras_hub
-
-        yield keras_hub
 
 
 def _adapt(backbone: Any, rank: int | None) -> None:
@@ -56,7 +45,9 @@ def adapt_within(model: Any, spec: DataSpec) -> None:
 
 def _load(record: hub.Record) -> Any:
     folder = hub.place_of(record)
-    with _keras_hub() as keras_hub:
+    with quiet_stderr():
+        import keras_hub
+
         if saved := [folder / name for name in _SAVED if (folder / name).exists()]:
             layers = keras_3.layers_of(keras.models.load_model(saved[0], compile=False))
             return next(layer for layer in layers if layer.name == NAME)

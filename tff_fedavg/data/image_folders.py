@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from tff_fedavg.data.arrays import assemble
 from tff_fedavg.data.holding_out import hold_out
 from tff_fedavg.data.limits import require_memory
 from tff_fedavg.data.population import FederatedData, HeldOut
-from tff_fedavg.models import hub
 from tflite_client import images
 from tflite_client.errors import FedAvgError, reading
 from tflite_client.tables import client_files
@@ -55,7 +54,7 @@ def _are_alike_and_small(paths: list[Path], most: int) -> bool:
     return True
 
 
-def read_images(paths: list[Path], side: int | None, form: hub.Record | None = None) -> np.ndarray:
+def read_images(paths: list[Path], side: int | None, form: Mapping | None = None) -> np.ndarray:
     """`form` is how a pretrained encoder resizes them."""
     if form and not (side or _are_alike_and_small(paths, form["resized"])):
         side = form["resized"]

@@ -115,7 +115,7 @@ def describe(trials: Sequence[Trial], metric: str, overlap: float, question: str
         if chosen := {n: one for n, one in each.items() if one.sign == sign}:
             lines.append(f"- {words}, {len(chosen):,} of {len(each):,}: {_listed(chosen, metric)}.")
     best = min(
-        whole.keys() & _POOLED.keys(),
+        (name for name in _POOLED if name in whole),
         key=lambda name: np.nan_to_num(whole[name].value, nan=math.inf),
     )
     lines.append(

@@ -23,6 +23,10 @@ def zeros(shape: Sequence[int], dtype: tf.DType, anchor: tf.Tensor) -> tf.Tensor
     return tf.fill(shape, tf.cast(never[0], dtype))
 
 
+def backwards(series: tf.Tensor) -> tf.Tensor:
+    return tf.gather(series, tf.range(series.shape[0] - 1, -1, -1))
+
+
 def _plain_loop(
     step: Step, carried: Tensors, inputs: Tensors, outputs: Sequence[tf.TensorSpec], steps: Any
 ) -> tuple[Tensors, Tensors]:

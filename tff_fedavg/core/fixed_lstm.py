@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.core.fixed_loop import Tensors, loop, zeros
+from tff_fedavg.core.fixed_loop import Tensors, backwards, loop, zeros
 
 
 def _gates(sums: tf.Tensor, axis: int) -> Tensors:
@@ -19,10 +19,6 @@ def _gates(sums: tf.Tensor, axis: int) -> Tensors:
 
 def _turned(tensor: tf.Tensor) -> tf.Tensor:
     return tf.transpose(tensor, [0, 2, 1])
-
-
-def _backwards(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.gather(tensor, tf.range(tensor.shape[0] - 1, -1, -1))
 
 
 @tf.custom_gradient
@@ -61,8 +57,8 @@ def recur(driven: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[...
             return [kernel @ d_sums, d_cell * now[2]], [d_output, d_cell]
 
         series = tf.convert_to_tensor(d_outputs), leave * (1 - squashed * squashed), forget, slope
-        found = loop(backward, [nothing] * 2, [_backwards(_turned(one)) for one in series], both)[1]
-        d_output, d_cell = (_turned(_backwards(one)) for one in found)
+        found = loop(backward, [nothing] * 2, [backwards(_turned(one)) for one in series], both)[1]
+        d_output, d_cell = (_turned(backwards(one)) for one in found)
         d_driven = tf.concat([d_cell, d_cell, d_cell, d_output], 2) * slope
         return d_driven, tf.transpose(earlier) @ tf.reshape(d_driven, [-1, width])
 

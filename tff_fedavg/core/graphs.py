@@ -71,13 +71,18 @@ class GraphFunction:
         return tf.graph_util.import_graph_def(self.graph_def(), feeds, list(self.outputs))
 
 
-def ancestors(outputs: Sequence[tf.Tensor]) -> set[tf.Operation]:
-    """The operations that the outputs' values depend on."""
+def original(tensor: tf.Tensor) -> tf.Tensor:
+    """The tensor that this one is a copy of, or itself."""
+    return original(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
+
+
+def ancestors(outputs: Sequence[tf.Tensor], stops: Container[str] = ()) -> set[tf.Operation]:
+    """The operations that the outputs' values depend on, up to any of the types in `stops`."""
     needed: set[tf.Operation] = set()
     pending = [tensor.op for tensor in outputs]
     while pending:
         operation = pending.pop()
-        if operation not in needed:
+        if operation not in needed and operation.type not in stops:
             needed.add(operation)
             pending.extend(tensor.op for tensor in operation.inputs)
     return needed

@@ -10,15 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedavg.core import fixed_loop, graphs
-from tff_fedavg.core.fixed_loop import Step, Tensors, loop, specs
+from tff_fedavg.core.fixed_loop import Step, Tensors, backwards, loop, specs
 
 
 def _floats(tensors: Sequence[tf.Tensor]) -> Tensors:
     return [one for one in tensors if one.dtype.is_floating]
-
-
-def _reversed(tensors: Tensors) -> Tensors:
-    return [tf.gather(one, tf.range(one.shape[0] - 1, -1, -1)) for one in tensors]
 
 
 def scan(step: Step, carried: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
@@ -54,11 +50,11 @@ def scan(step: Step, carried: Tensors, inputs: Tensors) -> tuple[Tensors, Tensor
         def gradients(*seeds: tf.Tensor) -> list[tf.Tensor | None]:
             dense = [graphs.dense(seed, one) for seed, one in zip(seeds, results, strict=True)]
             empty = [fixed_loop.zeros(c.shape, c.dtype, series[0]) for c in _floats(captured)]
-            read = _reversed([*written[len(emitted) :], *series, *dense[states:]])
+            read = [backwards(one) for one in [*written[len(emitted) :], *series, *dense[states:]]]
             totals, by_time = loop(
                 backward, [*dense[:states], *empty], read, specs([], _floats(series))
             )
-            slopes = iter([*totals[:states], *_reversed(by_time), *totals[states:]])
+            slopes = iter([*totals[:states], *map(backwards, by_time), *totals[states:]])
             return [next(slopes) if one.dtype.is_floating else None for one in flat]
 
         last, written = loop(forward, first, series, [*emitted, *specs(first, [])])

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from tff_fedavg.core import graphs
 from tff_fedavg.export import windows
 
 _NARROW, _MOST_VALUES, _LEAST_WORK = 128, 2**24, 2**20
@@ -9,8 +10,7 @@ _NARROW, _MOST_VALUES, _LEAST_WORK = 128, 2**24, 2**20
 
 def _is_trained(kernel: tf.Tensor) -> bool:
     """A frozen kernel is a constant, with which XNNPACK convolves at full speed."""
-    while kernel.op.type == "Identity":
-        kernel = kernel.op.inputs[0]
+    kernel = graphs.original(kernel)
     return kernel.op.type != "Const" and not any(
         kernel is inner for _, inner in kernel.graph.captures
     )

@@ -22,10 +22,6 @@ _PENDING_ROWS = 80
 _LARGEST_BATCH = 20
 
 
-def _source(tensor: tf.Tensor) -> tf.Tensor:
-    return _source(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
-
-
 def _no_steps(kernel: tf.Tensor) -> Steps:
     """Of unknown length, so that a loop may let them grow."""
     unknown = tf.compat.v1.placeholder_with_default
@@ -51,13 +47,13 @@ def _train(
     update: ClientUpdate, state: ClientState, pending: dict[int, Steps], *rest: Any
 ) -> tuple[ClientState, tf.Tensor, dict[int, Steps]]:
     """A step, and its factors for each kernel that only one layer reads and only they change."""
-    kernels = [_source(weight) for weight in state.weights]
+    kernels = [graphs.original(weight) for weight in state.weights]
     noted: dict[int, tuple[Steps, tf.Tensor]] = {}
 
     def product(operation: tf.Operation, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor | None:
         if not large_dense.is_large(operation):
             return None
-        index = next((i for i, one in enumerate(kernels) if one is _source(kernel)), None)
+        index = next((i for i, one in enumerate(kernels) if one is graphs.original(kernel)), None)
         if index is None or (index not in pending and _uses(kernels[index]) != [operation]):
             return large_dense.product(rows, kernel)
         return large_dense.product(
@@ -69,7 +65,7 @@ def _train(
     factors = {}
     for index, (steps, gradient) in noted.items():
         total = after.weights[index].op
-        terms = [_source(term).name for term in total.inputs]
+        terms = [graphs.original(term).name for term in total.inputs]
         if total.type == "AddV2" and terms == [kernels[index].name, gradient.name]:
             factors[index] = steps
     return after, loss, factors

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tff_fedavg.core import graphs
 from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.tasks.task import Head
 from tflite_client.errors import FedAvgError
@@ -52,13 +53,8 @@ def _is_unbounded(model: PureModel, function: Any, output: int) -> bool:
 def _is_squashed(model: PureModel, function: Any, output: int) -> bool:
     """Whether every path from a trainable weight to the output passes a softmax or a sigmoid."""
     trainable = {function.inputs[1 + index].op for index in model.trainable}
-    seen, pending = set(), [function.outputs[output].op]
-    while pending:
-        operation = pending.pop()
-        if operation not in seen and operation.type not in {*_SQUASHING, "Shape"}:
-            seen.add(operation)
-            pending.extend(tensor.op for tensor in operation.inputs)
-    return seen.isdisjoint(trainable)
+    reached = graphs.ancestors([function.outputs[output]], stops={*_SQUASHING, "Shape"})
+    return reached.isdisjoint(trainable)
 
 
 def _tried(model: PureModel, output: int, x: np.ndarray) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientUpdate
+from tff_fedavg.core import graphs
 from tff_fedavg.runtimes.together.groups import Group, Shuffler, Total
 from tff_fedavg.tasks import target_units
 from tff_fedavg.tasks.classification import Classification
@@ -32,23 +33,17 @@ class Stack(NamedTuple):
     """Of a regression's outputs."""
 
 
-def _source(tensor: tf.Tensor) -> tf.Tensor:
-    while tensor.op.type == "Identity":
-        tensor = tensor.op.inputs[0]
-    return tensor
-
-
 def _stack_in(model: TaskModel) -> Stack | None:
     traced = model.traced(training=True)
     x, *weights = (one.name for one in traced.inputs[: len(model.variables) + 1])
-    tensor, layers = _source(traced.outputs[0]), list[_Layer]()
+    tensor, layers = graphs.original(traced.outputs[0]), list[_Layer]()
     scale, offset = np.ones(tensor.shape[-1]), np.zeros(tensor.shape[-1])
 
     def taken(*types: str) -> tf.Operation | None:
         nonlocal tensor
         if (operation := tensor.op).type not in types:
             return None
-        tensor = _source(operation.inputs[0])
+        tensor = graphs.original(operation.inputs[0])
         return operation
 
     if isinstance(model.task, Classification):
@@ -62,7 +57,7 @@ def _stack_in(model: TaskModel) -> Stack | None:
     while tensor.name != x and tensor.op.type != "Reshape":
         activation = taken(*_ACTIVATIONS) if layers else None
         bias, product = taken("BiasAdd", "AddV2"), taken("MatMul")
-        names = [_source(one.inputs[1]).name for one in (product, bias) if one]
+        names = [graphs.original(one.inputs[1]).name for one in (product, bias) if one]
         if not product or product.get_attr("transpose_b") or not set(names) <= set(weights):
             return None
         kernel, *rest = map(weights.index, names)

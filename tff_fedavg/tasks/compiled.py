@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tff_fedavg.config.training import ClientSettings
 from tff_fedavg.core import ports
+from tff_fedavg.core.internals.patching import override
 from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.tasks.classification import Classification
 from tff_fedavg.tasks.compiled_outputs import Output
@@ -34,14 +35,9 @@ class Compiled(Task):
     def has_own_metrics(self) -> bool:
         return any(output.own for output in self.outputs.values())
 
-    @contextlib.contextmanager
-    def without_own_metrics(self) -> Iterator[None]:
+    def without_own_metrics(self) -> contextlib.AbstractContextManager[None]:
         """For an export, where TFLite cannot compute them."""
-        self._with_own_metrics = False
-        try:
-            yield
-        finally:
-            self._with_own_metrics = True
+        return override(self, _with_own_metrics=False)
 
     def head(self, model: PureModel) -> Head:
         self._spec, sample = model.spec, model.predict(model.random_inputs(_SAMPLE_ROWS))

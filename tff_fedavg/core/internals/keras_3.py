@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -79,8 +79,7 @@ def _moments(layer: Any, rows: tf.Tensor, inputs: tf.Tensor, mask: Any) -> list[
     return [tf.reshape(moment, [-1]) for moment in moments]
 
 
-@contextlib.contextmanager
-def _traceable(layer: Any, rows: tf.Tensor | None) -> Iterator[None]:
+def _traceable(layer: Any, rows: tf.Tensor | None) -> contextlib.AbstractContextManager[None]:
     """Avoids cuDNN. With `rows`, it also avoids Keras's loops, whose gradients change shape."""
     changes: dict[str, Any] = {}
     if isinstance(layer, keras.layers.RNN):
@@ -96,8 +95,7 @@ def _traceable(layer: Any, rows: tf.Tensor | None) -> Iterator[None]:
         changes["activity_regularizer"] = functools.partial(
             masking.activity_penalty, keras, layer.activity_regularizer, rows
         )
-    with override(layer, **changes):
-        yield
+    return override(layer, **changes)
 
 
 def call(

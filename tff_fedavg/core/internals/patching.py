@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+Changes = Iterator[tuple[Any, dict[str, Any]]]
+"""Objects, with attributes to `override`. Each change is in place before the next is asked for."""
 _ABSENT = object()
 _INSTALLING = threading.Lock()
 _SWITCHES: dict[tuple[int, str], contextvars.ContextVar] = {}

@@ -1,13 +1,13 @@
 """Calls a Keras 2 model as a pure function. `keras_3` has the same two functions."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tff_fedavg.core.internals.keras_2 import masking, recurrent, variables
-from tff_fedavg.core.internals.patching import override
+from tff_fedavg.core.internals.patching import Changes, override
 from tff_fedavg.core.keras_versions import keras_2
 
 
@@ -16,20 +16,19 @@ def layers_of(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
-@contextlib.contextmanager
-def _traceable(layer: Any, plain_ops: bool) -> Iterator[None]:
+def _traceable(layer: Any, rows: tf.Tensor | None) -> Changes:
     """Steers Keras away from device-specific kernels and generator state.
 
-    `plain_ops` also avoids loops and fused normalisation, which TFLite cannot differentiate.
+    With `rows`, it also avoids loops and fused normalisation, which TFLite cannot differentiate.
     """
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(recurrent.portable(layer, unroll=plain_ops))
-        if plain_ops and isinstance(layer, keras_2().layers.LayerNormalization):
-            stack.enter_context(override(layer, _fused=False))
-        if generator := getattr(layer, "_random_generator", None):
-            stateless = {"_built": True, "_generator": None, "_seed": None}
-            stack.enter_context(override(generator, _rng_type="legacy_stateful", **stateless))
-        yield
+    yield from recurrent.portable(layer, unroll=rows is not None)
+    if generator := getattr(layer, "_random_generator", None):
+        stateless = {"_built": True, "_generator": None, "_seed": None}
+        yield generator, {"_rng_type": "legacy_stateful", **stateless}
+    if rows is not None:
+        yield from masking.masked_rows(layer, rows)
+        if isinstance(layer, keras_2().layers.LayerNormalization):
+            yield layer, {"_fused": False}
 
 
 def call(
@@ -44,9 +43,8 @@ def call(
     with contextlib.ExitStack() as stack:
         values = stack.enter_context(variables.substituted(model.weights, weights))
         for layer in layers:
-            stack.enter_context(_traceable(layer, plain_ops=rows is not None))
-        if rows is not None:
-            stack.enter_context(masking.masked_rows(layers, rows))
+            for target, attributes in _traceable(layer, rows):
+                stack.enter_context(override(target, **attributes))
         stack.callback(model._clear_losses)
         outputs = model(inputs, training=training)
         return outputs, list(model.losses) if training else [], values

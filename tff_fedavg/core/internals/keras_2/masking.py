@@ -1,13 +1,11 @@
 """Keeps the padding rows of a fixed-size batch out of what Keras 2 computes across a batch."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tff_fedavg.core.internals.patching import override
+from tff_fedavg.core.internals.patching import Changes
 from tff_fedavg.core.keras_versions import keras_2
 from tff_fedavg.core.masking import activity_penalty, moments
 from tflite_client.errors import FedAvgError
@@ -42,17 +40,10 @@ def _batch_normalisation(
     return outputs + tf.reshape(layer.beta, shape) if layer.center else outputs
 
 
-@contextlib.contextmanager
-def masked_rows(layers: Sequence[Any], rows: tf.Tensor) -> Iterator[None]:
-    """While it lasts, the layers ignore rows where `rows` is 0."""
-    with contextlib.ExitStack() as stack:
-        for layer in layers:
-            if type(layer).call is keras_2().layers.BatchNormalization.call:
-                call = functools.partial(_batch_normalisation, layer, rows)
-                stack.enter_context(override(layer, call=call))
-            if layer.activity_regularizer:
-                penalty = functools.partial(
-                    activity_penalty, keras_2(), layer.activity_regularizer, rows
-                )
-                stack.enter_context(override(layer, _activity_regularizer=penalty))
-        yield
+def masked_rows(layer: Any, rows: tf.Tensor) -> Changes:
+    """With these, the layer ignores rows where `rows` is 0."""
+    if type(layer).call is keras_2().layers.BatchNormalization.call:
+        yield layer, {"call": functools.partial(_batch_normalisation, layer, rows)}
+    if regulariser := layer.activity_regularizer:
+        penalty = functools.partial(activity_penalty, keras_2(), regulariser, rows)
+        yield layer, {"_activity_regularizer": penalty}

@@ -1,15 +1,14 @@
 """Runs Keras 2's recurrent layers on their portable code path, with their usual dropout."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tff_fedavg.core import lstm, recurrence
-from tff_fedavg.core.internals.patching import in_this_thread, override
+from tff_fedavg.core.internals.patching import Changes, in_this_thread
 from tff_fedavg.core.keras_versions import keras_2
 
 
@@ -88,21 +87,18 @@ def _scanned_call(layer: Any) -> Callable[..., Any]:
     return scanned
 
 
-@contextlib.contextmanager
-def portable(layer: Any, unroll: bool) -> Iterator[None]:
+def portable(layer: Any, unroll: bool) -> Changes:
     """Takes any layer; it changes only recurrent ones and their cells."""
-    with contextlib.ExitStack() as stack:
-        if isinstance(layer, keras_2().layers.RNN):
-            if not unroll and is_plain(layer):
-                stack.enter_context(override(layer, call=rearranged_call(layer)))
-            if getattr(layer, "_could_use_gpu_kernel", False) and layer.cell.dropout:
-                stack.enter_context(override(layer, call=_with_input_dropout(layer)))
-                stack.enter_context(override(layer.cell, dropout=0.0))
-            if unroll and recurrence.is_scanned():
-                stack.enter_context(override(layer, call=_scanned_call(layer)))
-            unroll = layer.unroll or (unroll and not recurrence.is_scanned())
-            stack.enter_context(override(layer, _could_use_gpu_kernel=False, unroll=unroll))
-        if hasattr(layer, "_create_dropout_mask") and not isinstance(layer, keras_2().layers.RNN):
-            for kind in ("dropout", "recurrent_dropout"):
-                stack.enter_context(override(layer, **_one_mask_per_sequence(layer, kind)))
-        yield
+    if isinstance(layer, keras_2().layers.RNN):
+        if not unroll and is_plain(layer):
+            yield layer, {"call": rearranged_call(layer)}
+        if getattr(layer, "_could_use_gpu_kernel", False) and layer.cell.dropout:
+            yield layer, {"call": _with_input_dropout(layer)}
+            yield layer.cell, {"dropout": 0.0}
+        if unroll and recurrence.is_scanned():
+            yield layer, {"call": _scanned_call(layer)}
+        unroll = layer.unroll or (unroll and not recurrence.is_scanned())
+        yield layer, {"_could_use_gpu_kernel": False, "unroll": unroll}
+    elif hasattr(layer, "_create_dropout_mask"):
+        for kind in ("dropout", "recurrent_dropout"):
+            yield layer, _one_mask_per_sequence(layer, kind)

@@ -29,7 +29,7 @@ class Front(Generic[Model]):
         self.whole, self._keras_model = model, keras.Model(cut.inputs, cut.features)
         self._layers = keras_3.layers_of(self._keras_model)
         self._constants = [model.constants[id(one)] for one in self._keras_model.weights]
-        given = list(spec.inputs or [Field("x", spec.input_shape)])
+        given = ports.input_fields(spec)
         marks = model.inputs.arranged({field.name: field.name for field in given})
         names = dict(zip(map(id, tf.nest.flatten(cut.inputs)), tf.nest.flatten(marks), strict=True))
         inputs = {f"frozen_{place}": tensor for place, tensor in enumerate(cut.features)}

@@ -5,27 +5,23 @@ the id 0, which proves nothing.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.core import graphs
+from tff_fedavg.core.ports import input_fields
 from tflite_client.examples import DataSpec
-from tflite_client.fields import Field, pack
+from tflite_client.fields import pack
 
 _FIRST_MARK = 2**20
 
 
-def _fields(spec: DataSpec) -> Sequence[Field]:
-    return spec.inputs or [Field("x", spec.input_shape)]
-
-
 def _arrays(values: np.ndarray, spec: DataSpec) -> dict[str, np.ndarray]:
     """Views of a matrix that has a column for each value of each input."""
-    ends = np.cumsum([math.prod(field.shape) for field in _fields(spec)])
-    parts = zip(_fields(spec), np.split(values, ends[:-1], 1), strict=True)
+    ends = np.cumsum([math.prod(field.shape) for field in input_fields(spec)])
+    parts = zip(input_fields(spec), np.split(values, ends[:-1], 1), strict=True)
     return {field.name: part.reshape(-1, *field.shape) for field, part in parts}
 
 
@@ -91,7 +87,7 @@ class MadeUpInputs:
     def __init__(self, model: Any) -> None:
         """`model` is a `PureModel`."""
         layers, self._spec = model.keras.layers, model.spec
-        widths = [math.prod(field.shape) for field in _fields(model.spec)]
+        widths = [math.prod(field.shape) for field in input_fields(model.spec)]
         counts, least = _id_counts(model.traced(training=True), model.spec, sum(widths))
         tables = [one for one in model.layers if isinstance(one, layers.Embedding)]
         if np.isinf(counts).all():  # Arithmetic or a loop hides which column goes where.
@@ -101,7 +97,7 @@ class MadeUpInputs:
                 field.dtype == "int64"
                 or model.inputs.dtypes.get(field.name, tf.float32).is_integer
                 or (not model.spec.inputs and bool(tables) and np.isinf(counts).all())
-                for field in _fields(model.spec)
+                for field in input_fields(model.spec)
             ],
             widths,
         )

@@ -15,6 +15,11 @@ Values: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 """One tensor, or several by name."""
 
 
+def input_fields(spec: DataSpec) -> Sequence[Field]:
+    """A lone input is called `x`."""
+    return spec.inputs or [Field("x", spec.input_shape)]
+
+
 def split(rows: tf.Tensor, fields: Sequence[Field]) -> dict[str, tf.Tensor]:
     """`fields.unpack`, in a graph."""
     parts, tensors = tf.split(rows, [field.width for field in fields], 1), {}
@@ -78,9 +83,8 @@ class Inputs:
     """From `x` to what the model is called with."""
 
     def __init__(self, model: Any, spec: DataSpec) -> None:
-        self._spec = spec
-        self._fields, self._declared = spec.inputs, declared_inputs(model)
-        given = {f.name: f.shape for f in spec.inputs} if spec.inputs else {"x": spec.input_shape}
+        self._spec, self._declared = spec, declared_inputs(model)
+        given = {field.name: field.shape for field in input_fields(spec)}
         self._is_dict = isinstance(getattr(model, "input", None) if self._declared else {}, Mapping)
         self._names = {name: name for name in self._declared or given}
         """The model's name for each of the data's."""
@@ -115,16 +119,6 @@ class Inputs:
             return x, None
         return tf.reshape(x[:, :-1], [-1, *self._spec.input_shape]), x[:, -1]
 
-    def parts(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        x, _ = self.apart(x)
-        return split(x, self._fields) if self._fields else {"x": x}
-
-    def arguments(self, parts: Mapping[str, tf.Tensor]) -> Any:
-        shaped = {name: tf.reshape(parts[name], [-1, *self.shapes[name]]) for name in self._names}
-        return self.arranged(
-            {name: tf.cast(one, self.dtypes.get(name, one.dtype)) for name, one in shaped.items()}
-        )
-
     def arranged(self, values: Mapping[str, Any]) -> Any:
         """From the data's names to the form of the model's argument."""
         tensors = {own: values[name] for name, own in self._names.items()}
@@ -133,4 +127,9 @@ class Inputs:
         return list(tensors.values()) if len(tensors) > 1 else next(iter(tensors.values()))
 
     def __call__(self, x: tf.Tensor) -> Any:
-        return self.arguments(self.parts(tf.convert_to_tensor(x)))
+        x, _ = self.apart(tf.convert_to_tensor(x))
+        parts = split(x, self._spec.inputs) if self._spec.inputs else {"x": x}
+        shaped = {name: tf.reshape(parts[name], [-1, *self.shapes[name]]) for name in self._names}
+        return self.arranged(
+            {name: tf.cast(one, self.dtypes.get(name, one.dtype)) for name, one in shaped.items()}
+        )

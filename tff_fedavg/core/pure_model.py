@@ -36,11 +36,6 @@ def keras_reason(error: Exception) -> str:
     return " ".join(text.split())[:600]
 
 
-def require_keras_2(model: Any) -> None:
-    """Refuses what is not a Keras model. Despite the name, Keras 3's pass."""
-    keras_versions.library_of(model)
-
-
 class PureModel:
     """Checks a model against the data's spec, and calls it without touching its variables.
 
@@ -137,9 +132,7 @@ class PureModel:
         with tf.device("CPU"):
             outputs = self.keras_model(self.inputs(x), training=False)
             named = ports.named_outputs(self.keras_model, outputs)
-        return (
-            {k: v.numpy() for k, v in named.items()} if isinstance(named, dict) else named.numpy()
-        )
+        return tf.nest.map_structure(lambda output: output.numpy(), named)
 
     @functools.cached_property
     def _made_up(self) -> MadeUpInputs:

@@ -13,8 +13,8 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedavg.algorithm.client_update import ClientUpdate
-from tff_fedavg.core import ports
-from tff_fedavg.core.pure_model import PureModel, require_keras_2
+from tff_fedavg.core import keras_versions, ports
+from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.export import converter, reusing, verification
 from tff_fedavg.export.inference import InferenceReport, add_inference
 from tff_fedavg.export.signatures import Signatures
@@ -45,7 +45,7 @@ class ExportReport:
 
 def spec_of(model: tf.keras.Model, targets: str | None = None) -> DataSpec:
     """The examples that a model takes, going by its own inputs and outputs."""
-    require_keras_2(model)
+    keras_versions.library_of(model)  # It refuses what is not a Keras model.
     declared = ports.declared_inputs(model)
     shapes = [tuple(one.shape[1:]) for one in declared.values()]
     if not shapes or any(None in shape for shape in shapes) or shapes == [()]:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedavg.core.internals import compiling
+from tff_fedavg.core.keras_versions import is_keras_3
 from tff_fedavg.core.pure_model import PureModel, keras_reason
 from tff_fedavg.tasks.classification import Classification
 from tff_fedavg.tasks.keras_losses import OwnMetrics, RowValues, name_of, row_sum
@@ -44,7 +45,7 @@ def _for_output(given: Any, name: str, model: PureModel, is_metrics: bool = Fals
     is_one_each = len(given) == len(names) and (
         not is_metrics
         or all(isinstance(one, list | tuple) for one in given)
-        or hasattr(model.keras_model, "stateless_call")
+        or is_keras_3(model.keras_model)
     )
     return given[names.index(name)] if is_one_each else given
 

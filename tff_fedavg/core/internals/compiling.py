@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tff_fedavg.core.internals.keras_2 import variables
+from tff_fedavg.core.keras_versions import is_keras_3
 
 
 class Compilation(NamedTuple):
@@ -19,9 +20,8 @@ class Compilation(NamedTuple):
 def compilation_of(model: Any) -> Compilation | None:
     if not getattr(model, "loss", None):
         return None
-    is_keras_3 = hasattr(model, "stateless_call")
-    losses = model._compile_loss if is_keras_3 else model.compiled_loss
-    metrics = model._compile_metrics if is_keras_3 else model.compiled_metrics
+    losses = model._compile_loss if is_keras_3(model) else model.compiled_loss
+    metrics = model._compile_metrics if is_keras_3(model) else model.compiled_metrics
     given = [metrics._user_metrics, metrics._user_weighted_metrics] if metrics else []
     return Compilation(model.loss, losses._user_loss_weights, [one for one in given if one])
 

@@ -21,7 +21,7 @@ def _geometry(
 ) -> list[windows.Axis]:
     """Empty where products would not pay, or their patches would take too much memory."""
     is_plain = {*op.get_attr("strides"), *op.get_attr("dilations")} == {1}
-    if not (windows.is_supported(op) and is_plain and kernel[2] == image[3]):
+    if not (is_plain and kernel[2] == image[3]):
         return []
     patches = image[:3].num_elements() * kernel[0] * kernel[1] * kernel[2]
     fits = patches <= _MOST_VALUES and patches * kernel[3] >= _LEAST_WORK
@@ -44,6 +44,7 @@ def _convolved(padded: tf.Tensor, kernel: tf.Tensor, shape: tf.TensorShape) -> t
     return tf.reshape(sum(rest, first), shape)
 
 
+@windows.where_supported
 def forward(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor | None:
     if not (_is_trained(kernel) and (geometry := _geometry(op, x.shape, kernel.shape))):
         return None

@@ -4,7 +4,7 @@ Each is written once, forwards. Its gradients are those of the equivalent.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,10 @@ import tensorflow as tf
 
 from tff_fedavg.core import graphs
 from tff_fedavg.core.graphs import Rule
+from tff_fedavg.export import windows
 
 Equivalent = Callable[..., tf.Tensor]
 """From an operation, or that of one of its gradients, and the forward inputs to the output."""
-
-
-def _is_plain(op: tf.Operation) -> bool:
-    attributes = op.node_def.attr
-    is_last = "data_format" not in attributes or op.get_attr("data_format").endswith(b"C")
-    return is_last and ("padding" not in attributes or op.get_attr("padding") != b"EXPLICIT")
 
 
 def _conv2d(x: tf.Tensor, kernel: tf.Tensor, **options: Any) -> tf.Tensor:
@@ -50,18 +45,17 @@ def _mixed(x: tf.Tensor, axis: int, matrix: np.ndarray) -> tf.Tensor:
 def _conv3d(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """A convolution in two dimensions for each of the kernel's planes."""
     strides, dilations, padding = map(op.get_attr, ("strides", "dilations", "padding"))
-    depth, reach = x.shape[1], (kernel.shape[0] - 1) * dilations[1] + 1
-    count = -(-(depth if padding == b"SAME" else depth - reach + 1) // strides[1])
-    starts = np.arange(count) * strides[1] - max((count - 1) * strides[1] + reach - depth, 0) // 2
+    depth, _ = windows.axes(op, x.shape, kernel.shape[:2])
+    starts = np.arange(depth.outputs) * depth.stride - depth.before
     options = {"strides": strides[2:4], "dilations": dilations[2:4], "padding": padding.decode()}
     planes = tf.split(tf.reshape(kernel, [-1, *kernel.shape[2:]]), kernel.shape[0])
     parts = []
     for index, plane in enumerate(planes):
-        chosen = (starts + index * dilations[1])[:, None] == np.arange(depth)
+        chosen = (starts + index * depth.dilation)[:, None] == np.arange(depth.size)
         parts.append(
             _conv2d(tf.reshape(_mixed(x, 1, chosen), [-1, *x.shape[2:]]), plane, **options)
         )
-    return tf.reshape(sum(parts[1:], parts[0]), [x.shape[0], count, *parts[0].shape[1:]])
+    return tf.reshape(sum(parts[1:], parts[0]), [x.shape[0], depth.outputs, *parts[0].shape[1:]])
 
 
 def _pool3d(pool: Callable[..., tf.Tensor]) -> Equivalent:
@@ -126,48 +120,41 @@ def _resize_gradient(resize: Callable[..., tf.Tensor]) -> Rule:
 def rules(lowering: Mapping[str, Rule]) -> dict[str, Rule]:
     """`lowering` has the rules for the equivalents' own operators."""
 
-    def lowered(function: Callable[..., tf.Tensor], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        specs = [tf.TensorSpec(one.shape, one.dtype) for one in inputs]
-        traced = graphs.trace(lambda *tensors: [function(*tensors)], specs)
-        return graphs.replay(traced, inputs, lowering)[0]
-
-    def forward(equivalent: Equivalent) -> Rule:
-        return lambda op, *inputs: equivalent(op, *inputs) if _is_plain(op) else None
-
     def backward(equivalent: Equivalent, place: int, arity: int) -> Rule:
         """For the gradient of the input at `place`, which the operation may give as a shape."""
 
-        def rule(op: tf.Operation, *given: tf.Tensor) -> tf.Tensor | None:
-            def gradient(seed: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
-                return tf.gradients(equivalent(op, *inputs), inputs[place], seed)[0]
+        def rule(op: tf.Operation, *given: tf.Tensor) -> tf.Tensor:
+            def gradient(*inputs: tf.Tensor) -> list[tf.Tensor]:
+                return tf.gradients(equivalent(op, *inputs), inputs[place], given[-1])
 
             inputs = list(given[:arity])
             if inputs[place].dtype.is_integer:  # It is linear there, so any value serves.
                 inputs[place] = tf.broadcast_to(0.0, op.outputs[0].shape)
-            return lowered(gradient, [given[-1], *inputs]) if _is_plain(op) else None
+            traced = graphs.trace(gradient, [tf.TensorSpec(one.shape, one.dtype) for one in inputs])
+            return graphs.replay(traced, inputs, lowering)[0]
 
-        return rule
+        return windows.where_supported(rule)
 
     def if_grouped(name: str, place: int) -> Rule:
         def rule(op: tf.Operation, *given: tf.Tensor) -> Any:
             shapes = [op.outputs[0].shape if i == place else given[i].shape for i in range(2)]
-            is_grouped = shapes[0][-1] != shapes[1][2] and _is_plain(op)
+            is_grouped = shapes[0][-1] != shapes[1][2] and windows.is_supported(op)
             return (backward(_grouped, place, 2) if is_grouped else lowering[name])(op, *given)
 
         return rule
 
     largest, mean = _pool3d(tf.nn.max_pool2d), _pool3d(tf.nn.avg_pool2d)
     return {
-        "AvgPool3D": forward(mean),
+        "AvgPool3D": windows.where_supported(mean),
         "AvgPool3DGrad": backward(mean, 0, 1),
         "BatchToSpaceND": _batch_to_space,
         "SpaceToBatchND": _space_to_batch,
         "Conv2DBackpropFilter": if_grouped("Conv2DBackpropFilter", 1),
         "Conv2DBackpropInput": if_grouped("Conv2DBackpropInput", 0),
-        "Conv3D": forward(_conv3d),
+        "Conv3D": windows.where_supported(_conv3d),
         "Conv3DBackpropFilterV2": backward(_conv3d, 1, 2),
         "Conv3DBackpropInputV2": backward(_conv3d, 0, 2),
-        "MaxPool3D": forward(largest),
+        "MaxPool3D": windows.where_supported(largest),
         "MaxPool3DGrad": backward(largest, 0, 1),
         "ResizeBilinearGrad": _resize_gradient(tf.raw_ops.ResizeBilinear),
         "ResizeNearestNeighborGrad": _resize_gradient(tf.raw_ops.ResizeNearestNeighbor),

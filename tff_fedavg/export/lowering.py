@@ -31,12 +31,13 @@ def _is_positive(x: Tensor) -> Tensor:
     return tf.clip_by_value(x * _LARGEST, 0.0, 1.0)
 
 
+@windows.where_supported
 def _conv_filter_gradient(op: Operation, x: Tensor, _: Tensor, gradient: Tensor) -> Tensor | None:
     """A convolution of the input with the gradient, with batch and channel swapped."""
     shape = op.outputs[0].shape
     if (result := convolutions.filter_gradient(op, x, gradient)) is not None:
         return result
-    if not windows.is_supported(op) or shape[2] != x.shape[3]:
+    if shape[2] != x.shape[3]:
         return None
     geometry = windows.axes(op, x.shape, shape[:2])
     result = tf.nn.conv2d(
@@ -49,13 +50,14 @@ def _conv_filter_gradient(op: Operation, x: Tensor, _: Tensor, gradient: Tensor)
     return tf.transpose(result, [1, 2, 0, 3])
 
 
+@windows.where_supported
 def _conv_input_gradient(
     op: Operation, _: Tensor, kernel: Tensor, gradient: Tensor
 ) -> Tensor | None:
     """TFLite's own TRANSPOSE_CONV serves, except with dilation."""
     if (result := convolutions.input_gradient(op, _flip(kernel), gradient)) is not None:
         return result
-    if not windows.is_supported(op) or set(op.get_attr("dilations")) == {1}:
+    if set(op.get_attr("dilations")) == {1}:
         return None
     geometry = windows.axes(op, op.outputs[0].shape, kernel.shape[:2])
     flipped = tf.transpose(_flip(kernel), [0, 1, 3, 2])
@@ -84,11 +86,8 @@ def _depthwise(x: Tensor, kernel: Tensor, strides: list[int], dilations: list[in
     )
 
 
-def _depthwise_input_gradient(
-    op: Operation, _: Tensor, kernel: Tensor, gradient: Tensor
-) -> Tensor | None:
-    if not windows.is_supported(op):
-        return None
+@windows.where_supported
+def _depthwise_input_gradient(op: Operation, _: Tensor, kernel: Tensor, gradient: Tensor) -> Tensor:
     shape = op.outputs[0].shape
     geometry = windows.axes(op, shape, kernel.shape[:2])
     flipped = tf.reshape(_flip(kernel), [*kernel.shape[:2], -1, 1])
@@ -97,12 +96,9 @@ def _depthwise_input_gradient(
     return tf.reshape(tf.reduce_sum(tf.reshape(result, [-1, kernel.shape[3]]), 1), shape)
 
 
-def _depthwise_filter_gradient(
-    op: Operation, x: Tensor, _: Tensor, gradient: Tensor
-) -> Tensor | None:
+@windows.where_supported
+def _depthwise_filter_gradient(op: Operation, x: Tensor, _: Tensor, gradient: Tensor) -> Tensor:
     """Each example's gradient is a depthwise convolution, with the batch folded into channels."""
-    if not windows.is_supported(op):
-        return None
     shape, batch = op.outputs[0].shape, x.shape[0]
     geometry = windows.axes(op, x.shape, shape[:2])
     x, gradient = (tf.transpose(t, [1, 2, 0, 3]) for t in (windows.covered(x, geometry), gradient))
@@ -115,10 +111,9 @@ def _depthwise_filter_gradient(
     return tf.reshape(tf.reduce_sum(tf.reshape(result, [shape[0] * shape[1], batch, -1]), 1), shape)
 
 
-def _max_pool_gradient(op: Operation, x: Tensor, pooled: Tensor, gradient: Tensor) -> Tensor | None:
+@windows.where_supported
+def _max_pool_gradient(op: Operation, x: Tensor, pooled: Tensor, gradient: Tensor) -> Tensor:
     """A window's gradient goes to its first maximum in row-major order, as in TensorFlow."""
-    if not windows.is_supported(op):
-        return None
     rows, columns = geometry = windows.axes(op, x.shape, op.get_attr("ksize")[1:3])
     x = windows.covered(x, geometry, float(np.finfo(np.float32).min))
     parts = {}
@@ -145,9 +140,8 @@ def _max_pool_gradient(op: Operation, x: Tensor, pooled: Tensor, gradient: Tenso
     return windows.pad(total, [(-axis.before, next(ends)) for axis in geometry])
 
 
-def _average_pool_gradient(op: Operation, _: Tensor, gradient: Tensor) -> Tensor | None:
-    if not windows.is_supported(op):
-        return None
+@windows.where_supported
+def _average_pool_gradient(op: Operation, _: Tensor, gradient: Tensor) -> Tensor:
     shape, kernel = op.outputs[0].shape, op.get_attr("ksize")[1:3]
     geometry = windows.axes(op, shape, kernel)
     counts = []  # Padding does not count towards an average.

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tff_fedavg.core.graphs import Rule
+
 
 class Axis(NamedTuple):
     """How a window slides along the height or the width."""
@@ -48,7 +50,13 @@ def axes(op: tf.Operation, input_shape: Sequence[int], kernel: Sequence[int]) ->
 
 
 def is_supported(op: tf.Operation) -> bool:
-    return op.get_attr("data_format") == b"NHWC" and op.get_attr("padding") != b"EXPLICIT"
+    has_channels_last = op.get_attr("data_format") in (b"NHWC", b"NDHWC")
+    return has_channels_last and op.get_attr("padding") != b"EXPLICIT"
+
+
+def where_supported(rule: Rule) -> Rule:
+    """It leaves any other operation as it is."""
+    return lambda op, *inputs: rule(op, *inputs) if is_supported(op) else None
 
 
 def pad(x: tf.Tensor, amounts: Sequence[tuple[int, int]], value: float = 0.0) -> tf.Tensor:

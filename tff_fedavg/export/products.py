@@ -29,13 +29,16 @@ class _Products(Editor):
             or one.outputs[0] in read
         ]
 
+    def _append(self, *description: Any, **settings: Any) -> None:
+        self._operators.append(self.operator(*description, **settings))
+
     def _add_in_pairs(self, operator: Any) -> None:
         """XNNPACK lacks ADD_N, which would also cut its part of the graph in two."""
         (total, *middle, last), (output,) = operator.inputs, operator.outputs
         for term in middle:
             terms, total = [total, term], self.tensor(self._graph, self._graph.tensors[output])
-            self._operators.append(self.operator(OPERATORS.ADD, terms, total, "AddOptions"))
-        self._operators.append(self.operator(OPERATORS.ADD, [total, last], output, "AddOptions"))
+            self._append(OPERATORS.ADD, terms, total, "AddOptions")
+        self._append(OPERATORS.ADD, [total, last], output, "AddOptions")
 
     def _untransposed(self, index: int) -> int | None:
         maker = self._makers.get(index)
@@ -53,17 +56,14 @@ class _Products(Editor):
             buffer = self.buffer(np.array(numbers, np.int32))
             given = self.tensor(graph, like, type=TYPES.INT32, shape=[len(numbers)], buffer=buffer)
             self._made[key] = self.tensor(graph, like, shape=shape)
-            self._operators.append(self.operator(code, [index, given], self._made[key]))
+            self._append(code, [index, given], self._made[key])
         return self._made[key]
 
     def _left(self, index: int, is_transposed: bool, shape: list[int]) -> int:
         if is_transposed:
-            source = self._untransposed(index)
-            return (
-                self._rearranged(OPERATORS.TRANSPOSE, index, [1, 0], shape)
-                if source is None
-                else source
-            )
+            if (source := self._untransposed(index)) is not None:
+                return source
+            return self._rearranged(OPERATORS.TRANSPOSE, index, [1, 0], shape)
         if list(self._graph.tensors[index].shape) == shape:
             return index
         return self._rearranged(OPERATORS.RESHAPE, index, shape, shape)
@@ -87,20 +87,12 @@ class _Products(Editor):
         if (source := self._untransposed(right)) is not None:
             right, flips_right = source, not flips_right
         product = self.tensor(self._graph, result) if biases else output
-        self._operators.append(
-            self.operator(
-                OPERATORS.BATCH_MATMUL,
-                [left, right],
-                product,
-                "BatchMatMulOptions",
-                adjY=flips_right,
-            )
+        self._append(
+            OPERATORS.BATCH_MATMUL, [left, right], product, "BatchMatMulOptions", adjY=flips_right
         )
         if biases:
             fused = {"fusedActivationFunction": activation}
-            self._operators.append(
-                self.operator(OPERATORS.ADD, [product, *biases], output, "AddOptions", **fused)
-            )
+            self._append(OPERATORS.ADD, [product, *biases], output, "AddOptions", **fused)
         return True
 
 

@@ -28,6 +28,8 @@ class Exchange:
         kept = self._local_start + sum(self._local_sizes)
         sizes = ExchangeSizes(self._broadcast.size, self._upload.size, kept)
         self.sizes = None if is_empty and not local else sizes
+        self.specs = [tf.TensorSpec([n]) for n in (sizes.broadcast, kept)] if self.sizes else []
+        """Of what a client begins with beside the weights: the broadcast, and its kept state."""
         self.uploads, self.has_own_state = not self._upload.is_empty, not is_empty
         self.needs_examples = type(algorithm).finish_weighted is not ClientAlgorithm.finish_weighted
 

@@ -87,12 +87,8 @@ class ClientUpdate:
         model, chunk = self.model, self.chunk_size
         # Plain SGD scales by −η before back-propagation, which saves a pass over every weight.
         scale = -rate if self.is_plain else 1.0
-        if chunk:
-            slopes, loss, moved = chunked_gradient(
-                model, state.weights, batch, noise, chunk, scale=scale
-            )
-        else:
-            slopes, loss, moved = gradient(model, state.weights, batch, noise, scale=scale)
+        gradient_of = functools.partial(chunked_gradient, chunk_size=chunk) if chunk else gradient
+        slopes, loss, moved = gradient_of(model, state.weights, batch, noise, scale=scale)
         if self.proximal_mu:
             pull = scale * self.proximal_mu
             pairs = zip(model.trainable, slopes, strict=True)
@@ -148,11 +144,6 @@ class ClientUpdate:
         return [tf.TensorSpec(x.shape, tf.uint8, x.name) if self.takes_bytes else x, y, *schedule]
 
     def trace(self, epochs: int) -> GraphFunction:
-        specs = [
-            tf.TensorSpec([self.model.layout.size]),
-            tf.TensorSpec([]),
-            *self.data_specs(epochs),
-        ]
-        if sizes := self.exchange.sizes:
-            specs += [tf.TensorSpec([sizes.broadcast]), tf.TensorSpec([sizes.kept])]
+        weights, rate = tf.TensorSpec([self.model.layout.size]), tf.TensorSpec([])
+        specs = [weights, rate, *self.data_specs(epochs), *self.exchange.specs]
         return GraphFunction.trace(self, specs)

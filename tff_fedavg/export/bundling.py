@@ -141,7 +141,7 @@ def _checked(
             manifest = _manifest(update, signatures.version, content, batch_size)
             trial = _write(Path(folder), content, manifest)
             del content  # The check needs the room.
-            differences = verification.verify(model, trial, update)
+            differences = verification.verify(update, trial)
             return reusing.Checked(trial.model_path.read_bytes(), differences)
     except FedAvgError as error:
         loops = [a for a in model.layers if isinstance(a, model.keras.layers.RNN) and not a.unroll]

@@ -70,14 +70,14 @@ class Signatures:
     def essence(self) -> tf.types.experimental.ConcreteFunction:
         """One graph with all that the signatures are made of. It is much quicker to trace."""
         model, steps, rows = self._model, self._steps, self._batch_size
-        sizes = steps.exchange.sizes
+        exchanged = steps.exchange.specs
 
         def everything(flat: Tensor, rate: Tensor, noise: Tensor, *more: Tensor) -> list[Tensor]:
             batch, state = Batch(*more[:3]), steps.begin(model.layout.split(flat), *more[3:])
             sums = metric_sums(model, state.weights, batch)
             logits = model(state.weights, batch.x, training=False, mask=batch.mask).logits
             stepped = steps.train(state, [], batch, Noise(*tf.unstack(noise)), rate)
-            ended = steps.finish(stepped[0], rate, rate + 1) if sizes else []
+            ended = steps.finish(stepped[0], rate, rate + 1) if exchanged else []
             names = tf.constant([name for part in sums for name in sorted(part)])
             front = self._front
             encoded = front(tf.zeros([1, *front.whole.spec.row_shape]), True) if front else []
@@ -88,13 +88,12 @@ class Signatures:
             tf.TensorSpec([]),
             tf.TensorSpec([3], tf.int32),
         ]
-        specs += [*model.example_specs(rows), tf.TensorSpec([rows])]
-        specs += [tf.TensorSpec([sizes.broadcast]), tf.TensorSpec([sizes.kept])] if sizes else []
+        specs += [*model.example_specs(rows), tf.TensorSpec([rows]), *exchanged]
         with recurrence.as_scans():
             return graphs.trace(everything, specs)
 
     def trace(
-        self, progress: Callable[[str], None] = lambda _: None
+        self, progress: Callable[[str], None]
     ) -> dict[str, tf.types.experimental.ConcreteFunction]:
         rows, size = self._batch_size, self._model.layout.size
         x, y = self._model.example_specs(rows)
@@ -125,17 +124,13 @@ class Signatures:
             traced[name] = function.get_concrete_function(*specs)
         return traced
 
-    def _read_weights(self) -> list[Tensor]:
-        return [variable.read_value() for variable in self._weights]
-
-    def _with_builtins(self, function: Callable[..., Any], *inputs: Tensor) -> Any:
-        """Calls `function(state, *inputs)`, with the operators that TFLite lacks rewritten."""
-        tensors = [*inputs, *self._read_weights(), *(slot.read_value() for slot in self._slots)]
+    def _with_builtins(self, function: Callable[[ClientState], Any]) -> Any:
+        """Calls `function` on the state, with the operators that TFLite lacks rewritten."""
+        tensors = [variable.read_value() for variable in (*self._weights, *self._slots)]
         results = []
 
         def flat(*given: Tensor) -> list[Tensor]:
-            state = tf.nest.pack_sequence_as(self._form, given[len(inputs) :])
-            results.append(function(state, *given[: len(inputs)]))
+            results.append(function(tf.nest.pack_sequence_as(self._form, given)))
             return tf.nest.flatten(results[0])
 
         with recurrence.as_scans(not self.unrolls):
@@ -160,85 +155,79 @@ class Signatures:
 
     def begin(self, broadcast: Tensor, kept: Tensor) -> Outputs:
         received = [broadcast, kept] if self._steps.exchange.sizes else []
-        state = self._with_builtins(
-            lambda state, *more: self._steps.begin(state.weights, *more), *received
-        )
+        state = self._with_builtins(lambda state: self._steps.begin(state.weights, *received))
         self._store(self._steps.local, state.weights)
         self._store_slots(state)
         return _done()
 
     def train(self, x: Tensor, y: Tensor, mask: Tensor, learning_rate: Tensor) -> Outputs:
-        def step(state: ClientState, rate: Tensor, noise: Tensor, *batch: Tensor) -> tuple:
-            return self._steps.train(state, [], Batch(*batch), Noise(noise[0], noise[1]), rate[0])
+        batch, noise = Batch(x, y, mask), self._noise.read_value()
 
-        state, loss = self._with_builtins(step, learning_rate, self._noise.read_value(), x, y, mask)
+        def step(state: ClientState) -> tuple[ClientState, Tensor]:
+            return self._steps.train(state, [], batch, Noise(noise[0], noise[1]), learning_rate[0])
+
+        state, loss = self._with_builtins(step)
         self._end_step(sorted({*self._model.trainable, *self._model.statistics}), state)
         return {"loss": tf.reshape(loss, [1])}
 
     def finish(self, learning_rate: Tensor, examples: Tensor | None = None) -> Outputs:
+        count = tf.ones([1]) if examples is None else examples
         upload, kept = self._with_builtins(
-            lambda state, rate, count: self._steps.finish(state, rate[0], count[0]),
-            learning_rate,
-            tf.ones([1]) if examples is None else examples,
+            lambda state: self._steps.finish(state, learning_rate[0], count[0])
         )
         return {"upload": upload, "kept": kept}
 
     def count(self, y: Tensor, mask: Tensor, x: Tensor | None = None) -> Outputs:
-        def total(state: ClientState, y: Tensor, mask: Tensor, x: Tensor = None) -> Tensor:
+        def total(state: ClientState) -> Tensor:
             return gradients.totals(self._model, state.weights, Batch(x, y, mask)).labels
 
-        given = [y, mask] if x is None else [y, mask, x]
-        return {"count": tf.reshape(self._with_builtins(total, *given), [1])}
+        return {"count": tf.reshape(self._with_builtins(total), [1])}
 
     def gradient(
         self, x: Tensor, y: Tensor, mask: Tensor, totals: Tensor, first_row: Tensor
     ) -> Outputs:
-        model = self._model
+        model, place = self._model, tf.concat([self._noise.read_value(), first_row], 0)
 
-        def share(state: ClientState, totals: Tensor, place: Tensor, *batch: Tensor) -> tuple:
+        def share(state: ClientState) -> tuple:
             noise, whole = Noise(*tf.unstack(place)), gradients.Totals(*tf.unstack(totals))
-            result = gradients.gradient(model, state.weights, Batch(*batch), noise, whole=whole)
-            return (
-                result.loss,
-                model.layout.join_some(model.trainable, result.tensors),
-                result.weights,
-            )
+            result = gradients.gradient(model, state.weights, Batch(x, y, mask), noise, whole=whole)
+            flat = model.layout.join_some(model.trainable, result.tensors)
+            return result.loss, flat, result.weights
 
-        place = tf.concat([self._noise.read_value(), first_row], 0)
-        loss, flat, weights = self._with_builtins(share, totals, place, x, y, mask)
+        loss, flat, weights = self._with_builtins(share)
         self._store(model.statistics, weights)
         return {"gradient": flat, "loss": tf.reshape(loss, [1])}
 
     def apply_gradient(self, gradient: Tensor, learning_rate: Tensor) -> Outputs:
         model = self._model
 
-        def descend(state: ClientState, flat: Tensor, rate: Tensor) -> ClientState:
-            # `rate[0]` would cut XNNPACK's part of the graph in two, with a copy of all between.
-            slopes, rate = model.trainable_of(model.layout.slices(flat)), tf.reshape(rate, [])
-            return self._steps.descend(state, slopes, rate)
+        def descend(state: ClientState) -> ClientState:
+            slopes = model.trainable_of(model.layout.slices(gradient))
+            # Indexing would cut XNNPACK's part of the graph in two, with a copy of all between.
+            return self._steps.descend(state, slopes, tf.reshape(learning_rate, []))
 
-        self._end_step(model.trainable, self._with_builtins(descend, gradient, learning_rate))
+        self._end_step(model.trainable, self._with_builtins(descend))
         return _done()
 
     def evaluate(self, x: Tensor, y: Tensor, mask: Tensor) -> Outputs:
-        def sums(state: ClientState, *batch: Tensor) -> Outputs:
-            rows, whole = metric_sums(self._model, state.weights, Batch(*batch))
+        def sums(state: ClientState) -> Outputs:
+            rows, whole = metric_sums(self._model, state.weights, Batch(x, y, mask))
             added = {name: tf.reduce_sum(values, 0) for name, values in rows.items()}
             return {name: tf.reshape(total, [-1]) for name, total in (added | whole).items()}
 
-        return self._with_builtins(sums, x, y, mask)
+        return self._with_builtins(sums)
 
     def infer(self, x: Tensor) -> Outputs:
-        def logits(state: ClientState, x: Tensor) -> Tensor:
+        def logits(state: ClientState) -> Tensor:
             forward = self._model(state.weights, x, training=False, mask=tf.ones(x.shape[0]))
             return ports.join(forward.logits)
 
-        return {"logits": self._with_builtins(logits, x)}
+        return {"logits": self._with_builtins(logits)}
 
     def encode(self, x: Tensor) -> Outputs:
         front = self._front
         assert front
-        return {"features": self._with_builtins(lambda _, x: front(x, is_static=True), x)}
+        return {"features": self._with_builtins(lambda _: front(x, is_static=True))}
 
     def get_weights(self, unused: Tensor) -> Outputs:
         return {"weights": self._model.layout.join(self._weights)}

@@ -114,10 +114,9 @@ def _by_gradient(bundle: Bundle, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _reference(update: ClientUpdate, batch: Data) -> Callable[..., list[tf.Tensor]]:
     """One step. It has no padding and no rewriting, and runs TensorFlow's own gradients."""
     update = dataclasses.replace(update, batch_size=None, proximal_mu=0.0, chunk_size=None)
-    sizes = update.exchange.sizes
 
     def step(x: tf.Tensor, y: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
-        exchanged = [tf.zeros(sizes.broadcast), tf.zeros(sizes.kept)] if sizes else []
+        exchanged = [tf.zeros(spec.shape) for spec in update.exchange.specs]
         state = update.begin(list(weights), *exchanged)
         state, _ = update.train(state, [], Batch(x, y), Noise(_NOISE_KEY, 0), tf.constant(_RATE))
         return state.weights
@@ -209,8 +208,8 @@ def _check_weights(model: TaskModel, bundle: Bundle) -> None:
         raise FedAvgError("The exported model does not keep the weights that it is given.")
 
 
-def verify(model: TaskModel, bundle: Bundle, update: ClientUpdate | None = None) -> Differences:
-    update = update or ClientUpdate(model, None)
+def verify(update: ClientUpdate, bundle: Bundle) -> Differences:
+    model = update.model
     _check_weights(model, bundle)
     x, _ = _random_examples(model, bundle.batch_size, 0)
     try:

@@ -45,9 +45,8 @@ class Pieces:
 
     def __init__(self, compiled: CompiledRound, work_threads: int = 1) -> None:
         self._client_pieces = ("work", "client_update") if compiled.client_update else ("work",)
-        self._has_secret = compiled.start_secret is not None
+        self._compiled = compiled
         self._secret: Arrays = []
-        self._make_zero = compiled.zero
         self._secret_after = -1
         self._runner = functools.cache(
             lambda name: _loaded(
@@ -65,12 +64,12 @@ class Pieces:
         """A session would hold its zeros in memory. NumPy's take none until they are written."""
         return [
             aligned.zeros_like(one) if one.dtype == np.float32 and not one.any() else one
-            for one in GraphRunner(self._make_zero)()
+            for one in GraphRunner(self._compiled.zero)()
         ]
 
     def _with_secret(self, state: ServerState) -> Arrays:
         """A round that is not the next, as after a rollback, must not meet the same noise."""
-        if self._has_secret and self._secret_after != state.rounds_done:
+        if self._compiled.start_secret and self._secret_after != state.rounds_done:
             self._secret, self._secret_after = self._runner("start_secret")(), state.rounds_done
         return [*state, *self._secret]
 
@@ -87,7 +86,7 @@ class Pieces:
         self, client_data: Arrays, message: Arrays, kept: np.ndarray | None
     ) -> tuple[Arrays, np.ndarray | None]:
         """`work`, and the client's new kept state. An update that is left out changes none."""
-        if kept is None and "client_update" in self._client_pieces:
+        if kept is None and self._compiled.client_update:
             client_data = [*self.client_update(client_data, message), client_data[-1]]
         if kept is None:
             return self.work(client_data, message), None

@@ -16,13 +16,14 @@ class ClientFeed:
     population: Population
     seed: int
     epochs: int
-    faulty: frozenset[int] = dataclasses.field(default=frozenset(), kw_only=True)
+    _: dataclasses.KW_ONLY
+    faulty: frozenset[int] = frozenset()
     """Clients that send garbage. Their noise key is negative."""
-    keeps_bytes: bool = dataclasses.field(default=False, kw_only=True)
+    keeps_bytes: bool = False
     """For a `ClientUpdate` that `takes_bytes`."""
-    keeps_rows: bool = dataclasses.field(default=False, kw_only=True)
+    keeps_rows: bool = False
     """For one that `takes_rows`."""
-    steps: tuple[int, int | None] | None = dataclasses.field(default=None, kw_only=True)
+    steps: tuple[int, int | None] | None = None
     """In place of the epochs: --local_steps, and B."""
 
     def schedule(self, round_number: int, client: int) -> tuple[np.ndarray, np.ndarray]:
@@ -51,9 +52,7 @@ class CentralFeed(ClientFeed):
     """The SGD baseline: one client holds all data, and each round takes its next batch."""
 
     batch_size: int | None
-
-    def __post_init__(self) -> None:
-        self._shuffled: tuple[int, np.ndarray] | None = None
+    _shuffled: tuple[int, np.ndarray] | None = dataclasses.field(default=None, init=False)
 
     @functools.cached_property
     def _pool(self) -> tuple[np.ndarray, np.ndarray]:

@@ -115,7 +115,7 @@ class GpuRuntime:
         )
 
     def _partial_sum(
-        self, index: int, number: int, cohort: Sequence[int], message: Arrays
+        self, number: int, cohort: Sequence[int], message: Arrays, index: int
     ) -> Arrays:
         device, own = self._devices[index].name, cohort[index :: len(self._devices)]
         with tf.device(device):
@@ -132,10 +132,7 @@ class GpuRuntime:
         self, state: ServerState, round_number: int, cohort: Sequence[int]
     ) -> tuple[ServerState, RoundSums]:
         work = functools.partial(
-            self._partial_sum,
-            number=round_number,
-            cohort=cohort,
-            message=self._pieces.prepare(state),
+            self._partial_sum, round_number, cohort, self._pieces.prepare(state)
         )
         while True:
             try:

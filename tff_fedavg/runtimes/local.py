@@ -22,11 +22,11 @@ class LocalRuntime:
         feed: ClientFeed,
         cores: int,
         cohort_size: int,
-        kept: KeptStates | None = None,
-        model_bytes: int = 1,
+        kept: KeptStates,
+        model_bytes: int,
     ) -> None:
         self.description = f"the CPU ({cores} core{'s' * (cores > 1)})"
-        self._feed, self._kept = feed, kept or KeptStates()
+        self._feed, self._kept = feed, kept
         # Where there are more cores than clients, each client gets several.
         self._workers = workers = min(cores // -(-model_bytes // _BYTES_A_CORE) or 1, cohort_size)
         self._pieces = Pieces(compiled, work_threads=cores // workers)

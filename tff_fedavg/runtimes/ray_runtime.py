@@ -142,10 +142,10 @@ class RayRuntime:
         address: str | None,
         workers: int | None,
         cohort_size: int,
-        kept: KeptStates | None = None,
-        shared: Shared | None = None,
+        kept: KeptStates,
+        shared: Shared | None,
     ) -> None:
-        self._pieces, self._kept, self._own = Pieces(compiled), kept or KeptStates(), Shared()
+        self._pieces, self._kept, self._own = Pieces(compiled), kept, Shared()
         shared = shared or self._own
         start = functools.partial(_Workers, compiled, feed, address, workers)
         self._workers = shared.once("workers", lambda: start(cohort_size * shared.runs))

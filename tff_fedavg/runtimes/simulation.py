@@ -46,16 +46,12 @@ def make_feed(population: Population, config: TrainConfig) -> ClientFeed:
     return ClientFeed(population, config.seed, config.local_epochs, faulty=faulty, steps=steps)
 
 
-def in_bounded_memory(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
+def for_the_cpu(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
+    """In bounded memory, and with the faster kernels."""
     largest_batch = min(update.batch_size or math.inf, feed.population.sizes.max())
     needs_whole_batch = update.model.statistics or not update.model.task.is_separable
-    chunked = largest_batch > _CHUNK_SIZE and not needs_whole_batch
-    return dataclasses.replace(update, chunk_size=_CHUNK_SIZE) if chunked else update
-
-
-def for_the_cpu(update: ClientUpdate, feed: ClientFeed) -> ClientUpdate:
-    """`in_bounded_memory`, with the faster kernels."""
-    update = in_bounded_memory(update, feed)
+    if largest_batch > _CHUNK_SIZE and not needs_whole_batch:
+        update = dataclasses.replace(update, chunk_size=_CHUNK_SIZE)
     rows = min(update.chunk_size or update.batch_size or math.inf, feed.population.sizes.max())
     model = update.model.with_rules(rules.for_batches_of(int(rows)))
     return low_rank_sgd.where_it_pays(dataclasses.replace(update, model=model))
@@ -116,7 +112,7 @@ def start(
     cores = config.workers or usable_cores()
     if config.async_buffer:
         return FedBuffRuntime(compiled, feed, cores, config.async_buffer), state
-    kept = KeptStates(states, feed.population.client_ids, sizes.kept) if sizes else None
+    kept = KeptStates(states, feed.population.client_ids, sizes.kept) if sizes else KeptStates()
     if config.runtime == "ray":
         from tff_fedavg.runtimes.ray_runtime import RayRuntime
 

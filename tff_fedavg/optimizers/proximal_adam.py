@@ -36,7 +36,7 @@ class _Penalties(NamedTuple):
 _OF_CLASSES, _OF_NUMBERS = _Penalties(1, 0.2, 4, 3.5), _Penalties(4, 2, 30, 3)
 
 
-def _penalties_of(model: PureModel) -> _Penalties:
+def _penalties_of(model: PureModel, has_own_units: bool) -> _Penalties:
     is_regression = model.spec.targets == "numbers"
     usual = _OF_NUMBERS if is_regression else _OF_CLASSES
     linear = next((layer for layer in model.layers if layer.name == LINEAR), None)
@@ -45,7 +45,7 @@ def _penalties_of(model: PureModel) -> _Penalties:
     # The pull of noise on a network grows as the root of inputs times rows. With a weaker penalty
     # than that, it learns a noisy series's windows by heart.
     root = math.sqrt(linear.kernel.shape[0])
-    if forecasting.has_own_units(model):
+    if has_own_units:
         return usual._replace(linear=100, network=root, growth=0.5)
     return usual._replace(network=root / (2 if is_regression else 8), growth=0.5)
 
@@ -58,9 +58,10 @@ class ProximalAdam(Optimizer):
         self._scale = spec.target_scale and float(np.mean(np.square(spec.target_scale)))
         self._least_rows = 1.0 if is_alone else table.get("fitted_rows", 1) / math.sqrt(2)
         self._design_effect = table.get("design_effect", 1.0)
-        if forecasting.has_own_units(model):  # Its clients' loss is in each window's own unit.
+        has_own_units = forecasting.has_own_units(model)
+        if has_own_units:  # Its clients' loss is in each window's own unit.
             self._scale = 1.0
-        usual = _penalties_of(model)
+        usual = _penalties_of(model, has_own_units)
         # The loss of several targets or labels is their mean.
         outputs = 1 if spec.targets in ("classes", "survival") else spec.num_classes
         names = {id(w): layer.name for layer in model.layers for w in layer.weights}

@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
     """Workers take whole files, so the longest must not come last."""
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
     for item in items:
-        if item.path.stem.removeprefix("test_") in SLOW:
+        if item.path.stem.removeprefix("test_") in SLOW or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 
 
@@ -55,6 +55,19 @@ def shared_folder(tmp_path_factory, worker_id):
     """One for all of a run's workers."""
     own = tmp_path_factory.getbasetemp()
     return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(autouse=True)
+def _in_a_users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def processes(tmp_path):
+    from serving import Processes
+
+    with Processes(tmp_path) as started:
+        yield started
 
 
 @pytest.fixture(autouse=True)

@@ -77,3 +77,38 @@ def fedavg_round(weights, arrays, number, epochs, batch_size, rate, seed=0, mu=0
     ]
     sizes = [np.sum(owners == name) for name in names]
     return [np.average(tensors, 0, sizes) for tensors in zip(*models, strict=True)]
+
+
+def tensors(w):
+    """Of `small_mlp`, from its flat weights."""
+    shapes = [(5, 6), (6,), (6, 3), (3,)]
+    return [part.reshape(s) for part, s in zip(np.split(w, [30, 36, 54]), shapes, strict=True)]
+
+
+def gradients(population, client, number, epochs=1):
+    """For each of a client's batches of five, the gradient as a function of those flat weights."""
+    x, y = population.examples(client)
+    for epoch in range(epochs):
+        rows = order(0, number, population.client_ids[client], epoch, len(y))
+        for first in range(0, len(y), 5):
+            at = rows[first : first + 5]
+            yield lambda w, at=at: np.concatenate(gradient(tensors(w), x[at], y[at]), None)
+
+
+def scaffold(x, population, cohorts, control):
+    """Algorithm 1 of Karimireddy et al. (2020), option II, at the rate 0.1, with the mean by n_k.
+
+    `control` gives the server's, from the controls and sizes of the clients that have counted.
+    """
+    c, own, sizes = 0, {}, population.sizes
+    for number, cohort in enumerate(cohorts, 1):
+        models = []
+        for k in cohort:
+            y, steps = x, list(gradients(population, k, number))
+            for slope in steps:
+                y = y - 0.1 * (slope(y) - own.get(k, 0) + c)
+            own[k] = own.get(k, 0) - c + (x - y) / (len(steps) * 0.1)
+            models.append(y)
+        x = np.average(models, 0, sizes[cohort])
+        c = control(np.array(list(own.values())), sizes[list(own)])
+    return x

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import datetime
+import functools
 import http.client
 import http.server
 import ipaddress
@@ -22,7 +23,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from forking import Forked
-from support import named, wait_for
+from support import as_rows, by_site, named, wait_for
 
 import tff_fedavg as fedavg
 from tflite_client.client import DeviceClient
@@ -51,7 +52,7 @@ class Processes(contextlib.ExitStack):
             )
         self.enter_context(process)
         self.callback(process.kill)
-        process.output = log.read_text
+        process.output, process.crash = log.read_text, lambda: (process.kill(), process.wait())
         return process
 
     def serve(self, *flags, port=0):
@@ -71,16 +72,17 @@ class Processes(contextlib.ExitStack):
             arrays |= {key: arrays.pop(f"x.{key}") for key in ("x", "sample_weight")}
         np.savez(self.folder / f"{name}.npz", **arrays)
         options = [f"--dataset={self.folder}/{name}.npz", f"--cache_dir={self.folder}/cache"]
-        return self.start(
-            python,
-            "-I",
-            "-m",
-            "tflite_client",
-            f"--server={url}",
-            f"--client_id={name}",
-            *options,
-            *flags,
-        )
+        return self.site(python, url, name, *options, *flags)
+
+    def python_clients(self, python, url, population, *flags):
+        return [
+            self.python_client(python, url, name, *population.examples(place), *flags)
+            for place, name in enumerate(population.client_ids)
+        ]
+
+    def site(self, python, url, name, *flags):
+        program = python, "-I", "-m", "tflite_client"
+        return self.start(*program, f"--server={url}", f"--client_id={name}", *flags)
 
 
 def serve_while(start_devices, count, folder, model, spec, config, test=None):
@@ -170,10 +172,11 @@ def fleet(data, cache, kinds=None, **options):
     return work
 
 
-def sites(url, sources, folder, token=None, **options):
+def sites(url, sources, folder, token=None, java=None, **options):
     """A real client for each, with a cache of its own. Returns its count, or its error.
 
-    An option that is a dict has a value for some of the sites.
+    An option that is a dict has a value for some of the sites. The site named by `java` is the
+    Java client, where that can run: it must finish, and has no count.
     """
 
     def one(name):
@@ -184,8 +187,23 @@ def sites(url, sources, folder, token=None, **options):
         except fedavg.FedAvgError as error:
             return str(error)
 
-    with ThreadPoolExecutor(len(sources)) as threads:
-        return dict(zip(sources, threads.map(one, sources), strict=True))
+    names = [name for name in sources if not (JAVA and name == java)]
+    with ThreadPoolExecutor(len(names)) as threads, Processes(folder) as processes:
+        found = threads.map(one, names)
+        if JAVA and java:
+            assert_all_finish(JAVA().client(processes, url, java, as_rows(sources[java])))
+        return dict(zip(names, found, strict=True))
+
+
+@contextlib.contextmanager
+def _running(server):
+    """Yields its port."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager
@@ -214,12 +232,8 @@ def wiretap(url, flowing=None):
                 copy(self.request, server)
                 back.join()
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{relay.server_address[1]}", heard
-        finally:
-            relay.shutdown()
+    with _running(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)) as port:
+        yield f"http://127.0.0.1:{port}", heard
 
 
 def assert_all_finish(*processes):
@@ -227,7 +241,6 @@ def assert_all_finish(*processes):
         assert process.wait(120) == 0, process.output()
 
 
-@contextlib.contextmanager
 def site(answer):
     """Yields its port. `answer` gives a request's status, headers and body, or answers itself."""
 
@@ -244,12 +257,15 @@ def site(answer):
 
         do_GET = do_PUT = do_POST = do_DELETE = do_OPTIONS = do_CONNECT = respond
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
-        threading.Thread(target=mock.serve_forever, daemon=True).start()
-        try:
-            yield mock.server_port
-        finally:
-            mock.shutdown()
+    return _running(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+
+
+@contextlib.contextmanager
+def hosting(folder):
+    """Yields its origin."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with _running(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 @contextlib.contextmanager
@@ -266,7 +282,9 @@ def rewriting_proxy(server, rewrite, also=()):
 
 
 def request(server, method, path, body=None, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", int(server.port), timeout=30)
+    """`server` is a process, or its URL."""
+    port = int(getattr(server, "url", server).rpartition(":")[2])
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
     connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
     response = connection.getresponse()
     return response.status, response.read()
@@ -325,18 +343,14 @@ def tls_flags(folder):
     ]
 
 
-def serve_tables(java, folder, table, data, config, model=None):
-    """Each of a table's sites is a client with raw rows, and the first is the Java one."""
-    own = {name: rows.drop(columns="site") for name, rows in table.groupby("site")}
+def serve_tables(folder, table, data, config, model=None, java=None, **server):
+    """Each of a table's sites is a client with raw rows. The Java one is the first, unless named.
 
-    def work(url):
-        with Processes(folder) as processes:
-            rows = json.loads(
-                own.pop(first := min(own)).to_json(orient="records", double_precision=15)
-            )
-            phone, found = java.client(processes, url, first, rows), sites(url, own, folder)
-            assert_all_finish(phone)
-        assert set(found.values()) == {config.rounds}
-
-    serve_beside(work, folder / "served", model, data.spec, config, clients_per_round=len(own))
+    `data` is a spec, or the flags for a survey.
+    """
+    own = by_site(table)
+    work = functools.partial(sites, sources=own, folder=folder, java=java or min(own))
+    server["clients_per_round"] = len(own)
+    counts = serve_beside(work, folder / "served", model, data, config, **server)
+    assert set(counts.values()) == {config.rounds}
     return folder / "served"

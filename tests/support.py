@@ -66,6 +66,19 @@ def patients(count=300, seed=0):
     return table.assign(outcome=np.select([risk < -0.5, risk < 0.5], ["good", "fair"], "poor"))
 
 
+def by_site(table):
+    return {name: rows.drop(columns="site") for name, rows in table.groupby("site")}
+
+
+def as_rows(table):
+    """As a phone's app holds them."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def load(dataset, **flags):
+    return fedavg.load_data(fedavg.DataConfig(dataset=dataset, **flags))
+
+
 def surveyed(sources, admitted=(), **options):
     """The survey's three steps, without a network. Returns the preprocessing."""
     options = Options(**options)
@@ -100,6 +113,13 @@ def small_mlp(input_shape=(5,), num_classes=3):
     )
 
 
+def twins(build=small_mlp):
+    """Two models with the same weights: one for the product, and one for Keras."""
+    ours, theirs = build(), build()
+    theirs.set_weights(ours.get_weights())
+    return ours, theirs
+
+
 def train(data, model, folder, aggregator=None, **settings):
     """Trains on every client in every round, unless told otherwise."""
     config = fedavg.TrainConfig(**{"client_fraction": 1.0, "rounds": 1, **settings})
@@ -123,6 +143,14 @@ def flat(weights):
 def saved_weights(folder):
     with np.load(Path(folder) / "weights.npz") as file:
         return flat([file[f"arr_{index}"] for index in range(len(file.files))])
+
+
+def assert_same_weights(folder, other, atol):
+    np.testing.assert_allclose(saved_weights(folder), saved_weights(other), atol=atol)
+
+
+def stored(path):
+    return json.loads(Path(path).read_text())
 
 
 def csv_rows(path):

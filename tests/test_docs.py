@@ -60,7 +60,7 @@ def test_the_tutorial_runs_as_it_is_written(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("50 reports were accepted") == 3
     assert re.search(r"\| all( \| [\d.]+%){6} \|", result.stdout)  # One seed has no deviation.
-    truth, found = (csv_rows(tmp_path / f"{name}.csv") for name in ("new_patients", "predictions"))
+    truth, found = (csv_rows(f"{name}.csv") for name in ("new_patients", "predictions"))
     assert sum(a["diagnosis"] == b["prediction"] for a, b in zip(truth, found, strict=True)) > 63
 
 

@@ -1,12 +1,8 @@
 """The web client: its table reader under Node, and its packed library in a new Vite app."""
 
-import contextlib
-import functools
-import http.server
 import json
 import shutil
 import subprocess
-import threading
 
 import filelock
 import pytest
@@ -55,20 +51,3 @@ def build_app(folder):
     _run(programs / "tsc", "--noEmit", "--strict", "--module", "preserve", "main.ts", cwd=folder)
     _run(programs / "vite", "build", cwd=folder)
     return folder / "dist"
-
-
-@contextlib.contextmanager
-def hosting(folder):
-    """Yields its origin."""
-
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    handler = functools.partial(Quiet, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()

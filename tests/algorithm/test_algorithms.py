@@ -18,13 +18,7 @@ from tflite_client import Trainer
 
 ARRAYS = blobs((9, 14, 22))
 DATA = fedavg.from_arrays(**ARRAYS, client_test=np.resize(["c000", "c001", "c002"], 30))
-SHAPES = [(5, 6), (6,), (6, 3), (3,)]
 LAST_LAYER = np.arange(57) >= 36
-
-
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def start():
@@ -35,22 +29,8 @@ def start():
         return flat(small_mlp().get_weights()).astype(float)
 
 
-def tensors(w):
-    return [part.reshape(s) for part, s in zip(np.split(w, [30, 36, 54]), SHAPES, strict=True)]
-
-
-def gradients(client, number, epochs=1, data=DATA):
-    """For each of a client's batches of five, the gradient as a function of the weights."""
-    x, y = data.train.examples(client)
-    for epoch in range(epochs):
-        order = oracle.order(0, number, data.train.client_ids[client], epoch, len(y))
-        for first in range(0, len(y), 5):
-            rows = order[first : first + 5]
-            yield lambda w, rows=rows: flat(oracle.gradient(tensors(w), x[rows], y[rows]))
-
-
-def sgd(w, *schedule, **keywords):
-    for gradient in gradients(*schedule, **keywords):
+def sgd(w, *schedule, data=DATA):
+    for gradient in oracle.gradients(data.train, *schedule):
         w = w - 0.1 * gradient(w)
     return w
 
@@ -61,7 +41,7 @@ def sgd(w, *schedule, **keywords):
 def test_a_client_optimiser_equals_numpy(name, decay, clip):
     def update(w, client, number):
         m = v = 0
-        for t, gradient in enumerate(gradients(client, number, 2), 1):
+        for t, gradient in enumerate(oracle.gradients(DATA.train, client, number, 2), 1):
             g = gradient(w)
             g *= min(1, (clip or np.inf) / np.linalg.norm(g))
             m, v = 0.9 * m + (0.1 if name == "adam" else 1) * g, 0.999 * v + 0.001 * g**2
@@ -70,16 +50,8 @@ def test_a_client_optimiser_equals_numpy(name, decay, clip):
         return w
 
     settings = {"client_optimizer": name, "weight_decay": decay, "gradient_clip": clip}
-    train(
-        DATA,
-        small_mlp,
-        "run",
-        rounds=2,
-        local_epochs=2,
-        batch_size=5,
-        learning_rate=0.02,
-        **settings,
-    )
+    settings |= {"local_epochs": 2, "batch_size": 5, "learning_rate": 0.02}
+    train(DATA, small_mlp, "run", rounds=2, **settings)
     w = start()
     for number in (1, 2):
         w = np.average([update(w, k, number) for k in range(3)], 0, DATA.train.sizes)
@@ -87,22 +59,10 @@ def test_a_client_optimiser_equals_numpy(name, decay, clip):
 
 
 def scaffold(cohorts):
-    """Algorithm 1 of Karimireddy et al. (2020), option II, with both means by n_k.
-
-    A client that has not yet counted has a zero control, and the others' mean size.
-    """
-    x, c, own, sizes = start(), 0, {}, DATA.train.sizes
-    for number, cohort in enumerate(cohorts, 1):
-        models = []
-        for k in cohort:
-            y, steps = x, list(gradients(k, number))
-            for gradient in steps:
-                y = y - 0.1 * (gradient(y) - own.get(k, 0) + c)
-            own[k] = own.get(k, 0) - c + (x - y) / (len(steps) * 0.1)
-            models.append(y)
-        x = np.average(models, 0, sizes[cohort])
-        c = np.average(list(own.values()), 0, sizes[list(own)]) * len(own) / 3
-    return x
+    """A client that has not yet counted has a zero control, and the others' mean size."""
+    return oracle.scaffold(
+        start(), DATA.train, cohorts, lambda own, sizes: np.average(own, 0, sizes) * len(own) / 3
+    )
 
 
 def test_scaffold_equals_numpy_across_a_resume_and_on_devices(device_python, tmp_path):
@@ -254,7 +214,7 @@ def mean_loss(models):
     losses = []
     for k, w in enumerate(models):
         x, y = DATA.test.examples(k)
-        losses.extend(-np.log(oracle.forward(tensors(w), x)[1][np.arange(len(y)), y]))
+        losses.extend(-np.log(oracle.forward(oracle.tensors(w), x)[1][np.arange(len(y)), y]))
     return np.mean(losses)
 
 

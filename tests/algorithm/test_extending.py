@@ -1,6 +1,5 @@
 """The examples of docs/extend.md, as files outside the package, against NumPy and Keras."""
 
-import json
 import math
 import re
 import runpy
@@ -11,8 +10,21 @@ import oracle
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from serving import Device, Processes, assert_all_finish
-from support import ROOT, blobs, command, csv_rows, flat, saved_weights, small_mlp, train, wait_for
+from serving import Device, assert_all_finish
+from support import (
+    ROOT,
+    assert_same_weights,
+    blobs,
+    command,
+    csv_rows,
+    flat,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+    twins,
+    wait_for,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.runtimes import gpu
@@ -35,19 +47,11 @@ RENTS = fedavg.from_arrays(**NUMBERS, config=fedavg.DataConfig(targets="numbers"
 
 
 @pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _examples(tmp_path):
     for name, code in FILES.items():
         (tmp_path / name).write_text(code)
     np.savez("rents.npz", **NUMBERS)
     np.savez("blobs.npz", **ARRAYS)
-
-
-def clients(processes, python, server, data):
-    return [
-        processes.python_client(python, server.url, name, *data.train.examples(client))
-        for client, name in enumerate(data.train.client_ids)
-    ]
 
 
 def test_each_example_is_under_30_lines():
@@ -58,11 +62,8 @@ def test_the_task_and_the_optimiser_take_kerass_steps(tmp_path):
     x, y = NUMBERS["x"], NUMBERS["y"]
     test = {name: NUMBERS[name] for name in ("x_test", "y_test")}
     config = fedavg.DataConfig(targets="numbers", num_clients=1)
-    data, model, expected = (
-        fedavg.from_arrays(x, y, **test, config=config),
-        *map(small_mlp, [(5,)] * 2, [2] * 2),
-    )
-    expected.set_weights(model.get_weights())
+    data = fedavg.from_arrays(x, y, **test, config=config)
+    model, expected = twins(lambda: small_mlp((5,), 2))
     settings = {"local_epochs": 3, "batch_size": math.inf, "learning_rate": 0.01}
     result = train(data, model, tmp_path, task=TASK, client_optimizer=RMSPROP, **settings)
     expected.compile(tf.keras.optimizers.RMSprop(0.01), "mse")
@@ -72,8 +73,8 @@ def test_the_task_and_the_optimiser_take_kerass_steps(tmp_path):
     errors = expected(test["x_test"]).numpy() - test["y_test"]
     metrics = {"mae": abs(errors).mean(), "rmse": np.sqrt((errors**2).mean())}
     assert result.metrics == pytest.approx(metrics, 1e-5)
-    assert json.loads((tmp_path / "summary.json").read_text())["metrics"] == result.metrics
-    assert float(csv_rows(tmp_path / "metrics.csv")[0]["test_mae"]) == result.metrics["mae"]
+    assert stored("summary.json")["metrics"] == result.metrics
+    assert float(csv_rows("metrics.csv")[0]["test_mae"]) == result.metrics["mae"]
 
 
 def test_the_aggregator_equals_numpy(tmp_path):
@@ -91,15 +92,14 @@ def test_the_aggregator_equals_numpy(tmp_path):
     assert_allclose(flat(model.get_weights()), flat(start) + step, atol=1e-6)
 
 
-def test_all_three_run_in_train_and_in_serve_to_the_same_weights(device_python, tmp_path, capsys):
+def test_all_three_run_in_train_and_in_serve_to_the_same_weights(device_python, capsys, processes):
     flags = [*FLAGS, MODEL, "--rounds=3", "--proximal_mu=0.1", "--eval_every=2"]
     command("train", *flags, "--client_fraction=1", "--output_dir=simulated")
     assert "Test rmse after 3 rounds: " in capsys.readouterr().out
-    with Processes(tmp_path) as processes:
-        server = processes.serve(*flags, "--clients_per_round=3")
-        assert Device(server, "of the release").check_in()["missing"] == ["bundle_2"]
-        assert_all_finish(server, *clients(processes, device_python, server, RENTS))
-    assert_allclose(saved_weights("run"), saved_weights("simulated"), atol=1e-5)
+    server = processes.serve(*flags, "--clients_per_round=3")
+    assert Device(server, "of the release").check_in()["missing"] == ["bundle_2"]
+    assert_all_finish(server, *processes.python_clients(device_python, server.url, RENTS.train))
+    assert_same_weights("run", "simulated", 1e-5)
     served, simulated = (csv_rows(f"{name}/metrics.csv") for name in ("run", "simulated"))
     assert [bool(row["test_rmse"]) for row in served] == [False, True, True]
     assert float(served[2]["test_rmse"]) == pytest.approx(float(simulated[2]["test_rmse"]), 1e-4)
@@ -130,7 +130,7 @@ def test_a_table_of_numbers_resumes_exports_and_guards_its_code(tmp_path):
         fedavg.export_run("run", "bundle")
 
 
-def test_objects_serve_as_parts_and_chunks_do_not_change_a_step(tmp_path):
+def test_objects_serve_as_parts_and_chunks_do_not_change_a_step():
     class Weighted(runpy.run_path("regression.py")["Regression"]):
         def weights(self, y):
             return 0.01 * tf.abs(y[:, 0])
@@ -170,7 +170,7 @@ def test_a_task_on_classes_with_its_own_head_exports():
     assert trainer.evaluate((x, y)) == pytest.approx((loss, math.nan), 1e-5, nan_ok=True)
 
 
-def test_the_fast_paths_equal_the_plain_ones(tmp_path):
+def test_the_fast_paths_equal_the_plain_ones():
     class ByAutodiff(fedavg.Classification):
         def loss(self, outputs, y):
             return super().loss(outputs, y)
@@ -182,7 +182,7 @@ def test_the_fast_paths_equal_the_plain_ones(tmp_path):
     plain = {"task": ByAutodiff, "client_optimizer": Descent, "server_optimizer": Descent}
     for name, parts in (("fast", {}), ("plain", plain)):
         train(DATA, small_mlp, name, rounds=3, proximal_mu=0.3, **parts)
-    assert_allclose(saved_weights("plain"), saved_weights("fast"), atol=1e-6)
+    assert_same_weights("plain", "fast", 1e-6)
     config = fedavg.TrainConfig(**plain)
     assert fedavg.export_run("plain", "bundle", config=config).bundle.version == 1
 
@@ -192,32 +192,13 @@ def test_the_gpu_path_takes_a_task_and_an_optimiser(monkeypatch):
     for device in ("cpu", "gpu"):
         parts = {"task": TASK, "client_optimizer": RMSPROP, "learning_rate": 0.01}
         train(RENTS, small_mlp, device, rounds=2, device=device, **parts)
-    assert_allclose(saved_weights("gpu"), saved_weights("cpu"), atol=1e-5)
+    assert_same_weights("gpu", "cpu", 1e-5)
 
 
-def scaffold_in_numpy(weights, cohorts, batch_size=5, rate=0.1):
-    """Algorithm 1 of Karimireddy et al. (2020), option II, with both means by n_k."""
-    ends, shapes = np.cumsum([w.size for w in weights])[:-1], [w.shape for w in weights]
-    x, c, own = flat(weights).astype(float), 0, dict.fromkeys(range(3), 0)
-    for number, cohort in enumerate(cohorts, 1):
-        models, changes = [], []
-        for client in cohort:
-            (features, labels), y = DATA.train.examples(client), x
-            order = oracle.order(0, number, DATA.train.client_ids[client], 0, len(labels))
-            batches = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
-            for rows in batches:
-                tensors = [
-                    w.reshape(shape) for w, shape in zip(np.split(y, ends), shapes, strict=True)
-                ]
-                y = y - rate * (
-                    flat(oracle.gradient(tensors, features[rows], labels[rows])) - own[client] + c
-                )
-            new = own[client] - c + (x - y) / (len(batches) * rate)
-            models.append(y)
-            changes.append(len(labels) * (new - own[client]))
-            own[client] = new
-        x, c = np.average(models, 0, DATA.train.sizes[cohort]), c + sum(changes) / 1000
-    return x
+def scaffold_in_numpy(weights, cohorts):
+    """The example takes the population to hold 1,000 examples."""
+    start = flat(weights).astype(float)
+    return oracle.scaffold(start, DATA.train, cohorts, lambda own, sizes: sizes @ own / 1000)
 
 
 @pytest.mark.slow
@@ -235,24 +216,22 @@ def test_scaffold_equals_numpy_across_a_lost_checkpoint(tmp_path):
     assert_allclose(saved_weights("run"), scaffold_in_numpy(start, cohorts), atol=2e-6)
     assert result.history[-1].bytes_up == result.history[-1].bytes_down == 2 * 2 * 4 * 57
     train(DATA, small_mlp, "ray", rounds=6, runtime="ray", workers=1, **settings)
-    assert_allclose(saved_weights("ray"), saved_weights("run"), atol=1e-6)
+    assert_same_weights("ray", "run", 1e-6)
     (tmp_path / "run/clients.sqlite").unlink()
     with pytest.raises(fedavg.FedAvgError, match=r"clients\.sqlite is missing"):
         train(DATA, small_mlp, "run", rounds=7, **settings)
 
 
 @pytest.mark.slow
-def test_scaffold_runs_on_devices_across_a_killed_server(device_python, tmp_path):
+def test_scaffold_runs_on_devices_across_a_killed_server(device_python, processes):
     flags = ["--dataset=blobs.npz", MODEL, f"--algorithm={SCAFFOLD}", "--batch_size=5"]
     flags += ["--clients_per_round=3", "--rounds=8"]
-    with Processes(tmp_path) as processes:
-        server = processes.serve(*flags)
-        devices = clients(processes, device_python, server, DATA)
-        wait_for(lambda: len(csv_rows("run/metrics.csv")) > 1)
-        server.kill()
-        server.wait()
-        shutil.copy("run/metrics.csv", "at_the_kill.csv")
-        assert_all_finish(processes.serve(*flags, port=server.port), *devices)
+    server = processes.serve(*flags)
+    devices = processes.python_clients(device_python, server.url, DATA.train)
+    wait_for(lambda: len(csv_rows("run/metrics.csv")) > 1)
+    server.crash()
+    shutil.copy("run/metrics.csv", "at_the_kill.csv")
+    assert_all_finish(processes.serve(*flags, port=server.port), *devices)
     assert len(csv_rows("at_the_kill.csv")) < 8
     start = train(DATA, small_mlp, "start", rounds=0).model.get_weights()
     assert_allclose(saved_weights("run"), scaffold_in_numpy(start, [[0, 1, 2]] * 8), atol=1e-5)

@@ -1,6 +1,5 @@
 """From raw rows to predictions: every consumer applies the run's one preprocessing."""
 
-import json
 import os
 import shutil
 
@@ -10,22 +9,16 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 from PIL import Image
-from serving import JAVA, Processes, assert_all_finish, serve_while
+from serving import JAVA, assert_all_finish, serve_while
 from sklearn import compose, impute, linear_model, metrics, pipeline, preprocessing
 from sklearn.feature_extraction.text import TfidfVectorizer
-from support import ROOT, command, csv_rows, patients, run, saved_weights
+from support import ROOT, assert_same_weights, command, csv_rows, patients, run, stored
 
 import tff_fedavg as fedavg
 from tflite_client import InferenceModel, Trainer
 from tflite_client.datasets import check_prepared
 from tflite_client.inference import Interpreter
 from tflite_client.tables import codes
-
-
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
 
 FLAGS = ["--label_column=outcome", "--client_column=site", "--client_fraction=1", "--rounds=10"]
 NUMERIC = [
@@ -39,11 +32,6 @@ NUMERIC = [
 def trained(*flags):
     patients().to_csv("patients.csv", index=False)
     command("train", *flags, "--output_dir=run")
-
-
-def stored(path):
-    with open(path) as file:
-        return json.load(file)
 
 
 def chances(table):
@@ -187,25 +175,19 @@ def test_devices_tables_are_summed_up_and_trained_on_without_their_rows(device_p
     config = fedavg.TrainConfig(rounds=3)
 
     def devices(processes, url):
-        program = [
-            device_python,
-            "-I",
-            "-m",
-            "tflite_client",
-            f"--server={url}",
-            "--cache_dir=cache",
-        ]
         java = JAVA and JAVA()
         return [
             java.client(processes, url, n, csv_rows(f"sites/{n}.csv"))
             if java and n == "a"
-            else processes.start(*program, f"--dataset=sites/{n}.csv", f"--client_id={n}")
+            else processes.site(
+                device_python, url, n, f"--dataset=sites/{n}.csv", "--cache_dir=cache"
+            )
             for n in "abc"
         ]
 
     serve_while(devices, 3, tmp_path, "linear", fedavg.DataConfig(label_column="outcome"), config)
     assert all(b"secret" not in path.read_bytes() for path in tmp_path.glob("served/**/*.json"))
-    weight, dose, ward, _ = json.loads((tmp_path / "served/schema.json").read_text())["columns"]
+    weight, dose, ward, _ = stored("served/schema.json")["columns"]
     assert (weight["mean"], dose["scale"]) == pytest.approx(
         (table["weight"].mean(), table["dose"].std(ddof=0))
     )
@@ -217,26 +199,23 @@ def test_devices_tables_are_summed_up_and_trained_on_without_their_rows(device_p
         "--model=linear",
     ]
     command("train", *flags, "--client_fraction=1", "--rounds=3", "--output_dir=run")
-    assert_allclose(saved_weights("served"), saved_weights("run"), atol=1e-5)
+    assert_same_weights("served", "run", 1e-5)
 
 
 @pytest.mark.slow
-def test_a_served_run_reads_a_test_table_and_its_devices_in_its_own_terms(device_python, tmp_path):
+def test_a_served_run_reads_a_test_table_and_its_devices_in_its_own_terms(device_python, processes):
     trained(*NUMERIC)
     table = patients(90, 2)
     test = table[table["outcome"] != "fair"]
     test.to_csv("test.csv")
     x, _ = Trainer(fedavg.export_run("run", "bundle").bundle).prepare(table)
-    with Processes(tmp_path) as processes:
-        flags = ["--initial_run=run", "--dataset=test.csv", "--output_dir=served", "--rounds=1"]
-        server = processes.serve(*flags, "--clients_per_round=1", "--learning_rate=0")
-        raw, labels = x * [9000, 0.004, 1] + [70_000, 0.02, 0], table["outcome"].to_numpy(str)
-        refused = processes.python_client(device_python, server.url, "raw", raw, labels)
-        assert refused.wait(60) == 2
-        assert "own units" in refused.output()
-        assert_all_finish(
-            processes.python_client(device_python, server.url, "a", x, labels), server
-        )
+    flags = ["--initial_run=run", "--dataset=test.csv", "--output_dir=served", "--rounds=1"]
+    server = processes.serve(*flags, "--clients_per_round=1", "--learning_rate=0")
+    raw, labels = x * [9000, 0.004, 1] + [70_000, 0.02, 0], table["outcome"].to_numpy(str)
+    refused = processes.python_client(device_python, server.url, "raw", raw, labels)
+    assert refused.wait(60) == 2
+    assert "own units" in refused.output()
+    assert_all_finish(processes.python_client(device_python, server.url, "a", x, labels), server)
     expected = np.mean(fedavg.predict("run", test)["prediction"] == test["outcome"])
     assert float(csv_rows("served/metrics.csv")[0]["test_accuracy"]) == pytest.approx(expected)
     assert expected > 0.6
@@ -307,7 +286,6 @@ def pooled_score(folder, name, held):
 
 
 @pytest.mark.long
-@pytest.mark.slow
 @pytest.mark.parametrize("name", real_jobs())
 def test_a_real_table_trains_as_well_as_scikit_learn_on_pooled_rows(name, real_data):
     flags, ours, theirs = [f.replace("DATA", str(real_data)) for f in real_jobs()[name]], [], []

@@ -2,14 +2,13 @@
 
 import dataclasses
 import inspect
-import json
 import threading
 
 import numpy as np
 import oracle
 import pytest
 from absl import flags
-from support import assert_refused, blobs, cli, csv_rows, saved_weights, small_mlp
+from support import assert_refused, blobs, cli, csv_rows, load, saved_weights, small_mlp, stored
 from tff_fedavg_experiments import sweep_main
 
 import tff_fedavg as fedavg
@@ -123,7 +122,6 @@ def test_a_trial_has_the_bits_of_a_lone_run(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.slow
 def test_trials_run_side_by_side_on_one_set_of_ray_workers(tmp_path, monkeypatch):
     from tff_fedavg.runtimes.ray_runtime import _Workers
 
@@ -149,7 +147,7 @@ def test_private_trials_share_the_noise_of_the_whole_run(tmp_path):
     fedavg.sweep(
         data, lambda *_: small_mlp(), [config], [0.01, 0.02], tmp_path, widen=False, drop=False
     )
-    spent = [json.loads(path.read_text())["epsilon"] for path in tmp_path.glob("*/*/summary.json")]
+    spent = [stored(path)["epsilon"] for path in tmp_path.glob("*/*/summary.json")]
     assert spent == pytest.approx([50, 50], rel=0.01)
     longer = dataclasses.replace(config, rounds=41, dp_target_epsilon=55.0)
     rows = fedavg.sweep(data, lambda *_: small_mlp(), [longer], [0.01], tmp_path, widen=False)
@@ -185,12 +183,12 @@ def test_a_sweep_finds_the_rounds_that_numpy_does(tmp_path):
     flags += f" --batch_sizes=inf,5 --learning_rates=0.02,0.05,1e30 --target_accuracy={target}"
     result = cli("sweep", *flags.split(), "--output_dir=out", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    fedsgd, averaged = csv_rows(tmp_path / "out/table.csv")
+    fedsgd, averaged = csv_rows("out/table.csv")
     expected = oracle_rounds(99), oracle_rounds(5)
     assert [float(row["rounds_to_target"]) for row in (fedsgd, averaged)] == pytest.approx(expected)
     assert float(averaged["speed_up"]) == pytest.approx(expected[0] / expected[1])
     assert (tmp_path / "out/table.md").read_text() in result.stdout
-    row = json.loads((tmp_path / "out/summary.json").read_text())["settings"][1]
+    row = stored("out/summary.json")["settings"][1]
     assert [trial["diverged"] for trial in row["trials"]] == [False, False, True]
 
     # Going on with one of the settings trains nothing again.
@@ -199,9 +197,9 @@ def test_a_sweep_finds_the_rounds_that_numpy_does(tmp_path):
     config = fedavg.TrainConfig(
         client_fraction=1.0, batch_size=5, rounds=200, target_accuracy=target
     )
-    data = fedavg.load_data(fedavg.DataConfig(dataset=tmp_path / "data.npz"))
+    data = load("data.npz")
     fedavg.sweep(data, f"{tmp_path}/model.py:build", [config], rates, tmp_path / "out")
-    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    summary = stored("out/summary.json")
     assert (summary["rounds_to_target"], summary["learning_rate"]) == (
         row["rounds_to_target"],
         0.05,

@@ -1,31 +1,28 @@
 """Real clients without TensorFlow, through a real coordinator."""
 
-import json
 import socket
 import sys
 
 import dp_accounting
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from serving import TOKEN, Processes, assert_all_finish, tls_flags
-from support import assert_refused, blobs, cli, csv_rows, run, saved_weights, train, wait_for
+from serving import TOKEN, assert_all_finish, tls_flags
+from support import (
+    assert_refused,
+    assert_same_weights,
+    blobs,
+    cli,
+    csv_rows,
+    load,
+    run,
+    saved_weights,
+    stored,
+    train,
+    wait_for,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.http.access import Access
-
-
-@pytest.fixture
-def processes(tmp_path):
-    with Processes(tmp_path) as started:
-        yield started
-
-
-def start_clients(processes, python, server, population, *flags):
-    return [
-        processes.python_client(python, server.url, name, *population.examples(client), *flags)
-        for client, name in enumerate(population.client_ids)
-    ]
 
 
 def test_three_rounds_over_tls_match_the_simulator(processes, device_python, mnist, tmp_path):
@@ -43,11 +40,11 @@ def test_three_rounds_over_tls_match_the_simulator(processes, device_python, mni
         refused = processes.python_client(device_python, server.url, "0", x, y, *flags)
         assert refused.wait(30) == 2
         assert message in refused.output()
-    clients = start_clients(processes, device_python, server, data.train, trust, token)
+    clients = processes.python_clients(device_python, server.url, data.train, trust, token)
     expected = train(data, "2nn", tmp_path / "simulated", **settings)
     assert_all_finish(server, *clients)
-    assert_allclose(saved_weights(tmp_path / "run"), saved_weights(expected.output_dir), atol=1e-5)
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    assert_same_weights("run", expected.output_dir, 1e-5)
+    rows = csv_rows("run/metrics.csv")
     assert [float(row["train_loss"]) for row in rows] == pytest.approx(
         [metrics.train_loss for metrics in expected.history], 1e-4
     )
@@ -57,23 +54,19 @@ def test_three_rounds_over_tls_match_the_simulator(processes, device_python, mni
     assert not any(TOKEN in path.read_text() for path in written)
 
 
-@pytest.mark.slow
 @pytest.mark.long
-def test_ten_devices_pass_95_percent_across_a_killed_server(
-    processes, device_python, real_data, tmp_path
-):
+def test_ten_devices_pass_95_percent_across_a_killed_server(processes, device_python, real_data):
     flags = ["--dataset=mnist", f"--data_dir={real_data}/mnist", "--rounds=4"]
-    data = fedavg.load_data(fedavg.DataConfig(dataset=real_data / "mnist", num_clients=10))
+    data = load(real_data / "mnist", num_clients=10)
     server = processes.serve(*flags)
-    clients = start_clients(processes, device_python, server, data.train)
-    before = wait_for(lambda: csv_rows(tmp_path / "run/metrics.csv"))
-    server.kill()
-    server.wait()
+    clients = processes.python_clients(device_python, server.url, data.train)
+    before = wait_for(lambda: csv_rows("run/metrics.csv"))
+    server.crash()
     assert_all_finish(processes.serve(*flags, port=server.port), *clients)
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    rows = csv_rows("run/metrics.csv")
     assert rows[: len(before)] == before
     assert [(row["round"], row["examples"]) for row in rows] == [(n, "60000") for n in "1234"]
-    assert json.loads((tmp_path / "run/summary.json").read_text())["final_accuracy"] > 0.95
+    assert stored("run/summary.json")["final_accuracy"] > 0.95
 
 
 @pytest.mark.slow
@@ -90,11 +83,11 @@ def test_private_secure_rounds_start_from_a_simulated_run(processes, tmp_path):
     server = processes.serve(
         f"--initial_run={start}", "--clients_per_round=5", "--rounds=2", *privacy
     )
-    assert_all_finish(server, *start_clients(processes, sys.executable, server, data.train))
-    change = saved_weights(tmp_path / "run") - saved_weights(start)
+    assert_all_finish(server, *processes.python_clients(sys.executable, server.url, data.train))
+    change = saved_weights("run") - saved_weights(start)
     assert change.std() == pytest.approx(2**0.5 * 0.5 * 0.01 / 5, rel=0.02)
     accountant = dp_accounting.pld.PLDAccountant().compose(dp_accounting.GaussianDpEvent(0.5), 2)
-    last = csv_rows(tmp_path / "run/metrics.csv")[-1]
+    last = csv_rows("run/metrics.csv")[-1]
     assert float(last["epsilon"]) == pytest.approx(accountant.get_epsilon(1e-5), 1e-4)
     assert last["train_loss"] == last["examples"] == ""
     other = train(data, "2nn", tmp_path / "other", seed=1).output_dir

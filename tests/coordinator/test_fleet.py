@@ -1,6 +1,5 @@
 """Real clients, some of them faulty, against a coordinator in this process."""
 
-import json
 import time
 
 import numpy as np
@@ -9,7 +8,18 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from serving import JAVA, Device, fleet, serve_beside
 from sklearn import metrics as oracle
-from support import blobs, csv_rows, flat, held_by, saved_weights, small_mlp, train, wait_for
+from support import (
+    assert_same_weights,
+    blobs,
+    csv_rows,
+    flat,
+    held_by,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+    wait_for,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.screening import Report, Screen, SumScreen
@@ -45,12 +55,10 @@ def test_faulty_devices_are_named_and_the_rest_match_the_simulator(tmp_path, cap
     assert (rows[0]["clients"], rows[0]["rejected"], rows[0]["examples"]) == ("6", "1", "12087")
     honest = {k: v if "test" in k else v[:-25] for k, v in arrays.items()}
     train(fedavg.from_arrays(**honest), small_mlp, tmp_path / "simulated")
-    assert_allclose(
-        saved_weights(tmp_path / "run"), saved_weights(tmp_path / "simulated"), atol=1e-4
-    )
+    assert_same_weights("run", "simulated", 1e-4)
     assert "device 'c006': its update is set aside" in caplog.text
     assert "device 'c004': it claims 99,999 examples, and weighs as 30" in caplog.text
-    assert (Trainer(tmp_path / "run/bundle").get_weights() == saved_weights(tmp_path / "run")).all()
+    assert (Trainer(tmp_path / "run/bundle").get_weights() == saved_weights("run")).all()
 
 
 def test_the_scores_of_a_device_that_is_set_aside_do_not_count(tmp_path):
@@ -69,9 +77,7 @@ def test_a_robust_aggregator_keeps_the_screen_on(tmp_path):
     assert rows[0]["rejected"] == "2"
     honest = fedavg.from_arrays(**{k: v if "test" in k else v[:60] for k, v in arrays.items()})
     train(honest, small_mlp, tmp_path / "simulated", "trimmed_mean")
-    assert_allclose(
-        saved_weights(tmp_path / "run"), saved_weights(tmp_path / "simulated"), atol=1e-6
-    )
+    assert_same_weights("run", "simulated", 1e-6)
 
 
 def test_masked_rounds_with_a_very_large_site_give_the_plain_weights(tmp_path):
@@ -80,8 +86,8 @@ def test_masked_rounds_with_a_very_large_site_give_the_plain_weights(tmp_path):
     assert float(rows[0]["cut_share"]) == 0
     first = train(data, small_mlp, tmp_path / "plain", rounds=0).model.get_weights()
     train(data, small_mlp, tmp_path / "plain")
-    assert 20_000 * np.abs(saved_weights(tmp_path / "plain") - flat(first)).max() > 10 * 1024
-    assert_allclose(saved_weights(tmp_path / "run"), saved_weights(tmp_path / "plain"), atol=1e-4)
+    assert 20_000 * np.abs(saved_weights("plain") - flat(first)).max() > 10 * 1024
+    assert_same_weights("run", "plain", 1e-4)
 
 
 def test_a_hidden_mean_may_be_longer_in_a_round_with_a_large_site():
@@ -141,7 +147,7 @@ def test_devices_evaluate_their_own_models_as_the_simulator_does(tmp_path):
     assert [row["round"] for row in rows if row["test_loss"]] == ["2", "4"]
     for name in ("test_loss", "test_accuracy", "test_auc", "test_f1", "client_accuracy_worst"):
         assert float(rows[3][name]) == pytest.approx(expected[3].cells()[name], abs=2e-4), name
-    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    summary = stored("run/summary.json")
     assert (summary["best_round"], summary["rounds_to_target"]) == (4, 4)
     assert summary["metrics"]["accuracy"] > summary["baseline"]["accuracy"]
 
@@ -197,7 +203,7 @@ def test_frozen_weights_travel_only_in_the_bundle(tmp_path):
     data = fedavg.from_arrays(**blobs((10, 20, 30)))
     rows = served(data, tmp_path, with_a_frozen_base, {"c001": JAVA}, rounds=2)
     result = train(data, with_a_frozen_base, tmp_path / "simulated", rounds=2)
-    assert_allclose(saved_weights(tmp_path / "run"), saved_weights(result.output_dir), atol=1e-5)
+    assert_same_weights("run", result.output_dir, 1e-5)
     moving = 1204 + 16 + 15
     assert int(rows[1]["bytes_up"]) == int(rows[1]["bytes_down"]) == 4 * 3 * moving
     assert result.history[1].bytes_up == result.history[1].bytes_down == 4 * 3 * moving
@@ -221,7 +227,7 @@ def test_when_every_device_diverges_the_server_says_so(tmp_path, caplog):
 def test_a_buffer_takes_stale_reports_at_a_discount_and_each_once(tmp_path):
     def work(url):
         def rounds():
-            return len(csv_rows(tmp_path / "metrics.csv"))
+            return len(csv_rows("metrics.csv"))
 
         slow, *quick = (Device(url, name).assigned() for name in ("slow", "a", "b"))
         start = slow.weights()

@@ -1,18 +1,15 @@
 """Whose turn it is, on a simulated clock; and the simulator's own clock of devices."""
 
 import heapq
-import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import ROOT, blobs, saved_weights, small_mlp, train
+from support import blobs, saved_weights, small_mlp, train
 
 import tff_fedavg as fedavg
-from tff_fedavg.training import stragglers
-
-sys.path.append(str(ROOT))
 from scripts.benchmarks.selection import HABITS, SPEEDS, Fleet
+from tff_fedavg.training import stragglers
 
 
 @pytest.mark.parametrize(("size", "goal"), [(16, 10), (40, 10), (200, 10)])

@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from serving import Processes, assert_all_finish
-from support import csv_rows, train, wait_for
+from support import csv_rows, stored, train, wait_for
 
 import tff_fedavg as fedavg
 from tflite_client.client import DeviceClient
@@ -62,7 +61,6 @@ class Unreliable(Connection):
 
 
 @pytest.mark.long
-@pytest.mark.slow
 def test_a_troubled_fleet_ends_within_a_point_of_a_clean_run(mnist, tmp_path):
     (x, y), count = mnist, DEVICES * EXAMPLES
     test = {"x_test": x[-10_000:], "y_test": y[-10_000:]}
@@ -82,7 +80,7 @@ def test_a_troubled_fleet_ends_within_a_point_of_a_clean_run(mnist, tmp_path):
                 continue
 
     def rows():
-        return csv_rows(tmp_path / "run/metrics.csv")
+        return csv_rows("run/metrics.csv")
 
     with ThreadPoolExecutor(DEVICES) as threads, Processes(tmp_path) as processes:
         server = processes.serve(*flags)
@@ -90,8 +88,7 @@ def test_a_troubled_fleet_ends_within_a_point_of_a_clean_run(mnist, tmp_path):
         running = [threads.submit(device, index) for index in range(DEVICES)]
         for number in (8, 19):
             wait_for(lambda: len(rows()) >= number)  # noqa: B023
-            server.kill()
-            server.wait()
+            server.crash()
             server = processes.serve(*flags, port=server.port)
             logs.append(server.output)
         assert_all_finish(server)
@@ -110,6 +107,6 @@ def test_a_troubled_fleet_ends_within_a_point_of_a_clean_run(mnist, tmp_path):
     clean = train(
         data, "2nn", tmp_path / "clean", rounds=ROUNDS, client_fraction=0.5, eval_every=ROUNDS
     )
-    accuracy = json.loads((tmp_path / "run/summary.json").read_text())["final_accuracy"]
+    accuracy = stored("run/summary.json")["final_accuracy"]
     print(f"Troubled {accuracy:.2%}, clean {clean.final_accuracy:.2%}")
     assert accuracy > clean.final_accuracy - 0.01

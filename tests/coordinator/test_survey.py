@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from serving import JAVA, Processes, assert_all_finish, serve_beside, sites, wiretap
-from support import command, csv_rows, saved_weights, surveyed
+from serving import JAVA, Processes, serve_beside, sites, wiretap
+from support import command, csv_rows, saved_weights, stored, surveyed
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator import agreement
@@ -47,10 +47,6 @@ def served(folder, work, count, server=(), data=(), **settings):
     return serve_beside(work, folder / "run", "linear", tables, config, **server)
 
 
-def schema_in(folder):
-    return json.loads((folder / "run/schema.json").read_text())
-
-
 def traces(names):
     """Each name in any letter case, and the starts of its usual hashes."""
     for name in names:
@@ -83,11 +79,8 @@ def test_no_name_is_on_the_wire_in_the_run_or_in_a_cache(is_hidden, tmp_path):
         names += [*set(people), f"Dr Only{site}"]
 
     def work(url):
-        with wiretap(url) as (tapped, heard), Processes(tmp_path) as processes:
-            rows = tables.pop("c2").to_dict("records") if JAVA else None
-            java = [JAVA().client(processes, tapped, "c2", rows)] if rows else []
-            assert set(sites(tapped, tables, tmp_path).values()) == {5}
-            assert_all_finish(*java)
+        with wiretap(url) as (tapped, heard):
+            assert set(sites(tapped, tables, tmp_path, java="c2").values()) == {5}
         return heard
 
     data, server = {"category_columns": "patient"}, {"device_test_fraction": 0.3}
@@ -96,7 +89,7 @@ def test_no_name_is_on_the_wire_in_the_run_or_in_a_cache(is_hidden, tmp_path):
     kept = files_in(tmp_path / "run", tmp_path / "c0", tmp_path / "c1")
     kept += map(type(tmp_path).read_bytes, tmp_path.glob("java-c2/audit.jsonl"))
     assert_absent(names, [*heard, *kept])
-    schema = schema_in(tmp_path)
+    schema = stored("run/schema.json")
     assert {"patient", "doctor", "seen_by"} <= dict(schema["left_out"]).keys()
     assert sum(len(one["codes"]) for one in schema["columns"] if one["name"] == "who") < 3
     new = hospital(9, who="Someone New")
@@ -121,7 +114,7 @@ def test_a_simulation_exports_no_name_and_still_learns_them(tmp_path):
     fedavg.train(data, "linear", config, tmp_path / "run")
     fedavg.export_run(tmp_path / "run", tmp_path / "bundle")
     assert_absent([*people[:20], "Thrice Only", "female"], files_in(tmp_path))
-    assert len(schema_in(tmp_path)["columns"][2]["codes"]) == 300
+    assert len(stored("run/schema.json")["columns"][2]["codes"]) == 300
     assert (
         np.mean(fedavg.predict(tmp_path / "run", table)["prediction"] == table["ill"].astype(str))
         > 0.95
@@ -142,13 +135,13 @@ def test_sites_that_disagree_are_named_at_both_ends_and_kept_out(is_hidden, tmp_
         assert f"Site '{site}' is kept out: its {kind} in the column '{column}'" in before
         assert f"column '{column}'" in said[site]
     assert [said[site] for site in USUAL] == [3, 3, 3]
-    schema, pooled = schema_in(tmp_path), pd.concat(USUAL.values())
+    schema, pooled = stored("run/schema.json"), pd.concat(USUAL.values())
     assert schema["classes"] == ["0", "1"]
     chol = schema["columns"][0]
     assert (chol["mean"], chol["scale"]) == pytest.approx(
         (pooled["chol"].mean(), pooled["chol"].std(ddof=0)), 1e-9
     )
-    assert {row["examples"] for row in csv_rows(tmp_path / "run/metrics.csv")} == {"360"}
+    assert {row["examples"] for row in csv_rows("run/metrics.csv")} == {"360"}
 
 
 def test_a_late_site_is_held_to_the_same_until_it_is_mended_or_admitted(tmp_path):
@@ -164,7 +157,7 @@ def test_a_late_site_is_held_to_the_same_until_it_is_mended_or_admitted(tmp_path
 
     said = served(tmp_path, work, 3, rounds=2)
     assert all(isinstance(words, str) for words in said.values())
-    kept_out = json.loads((tmp_path / "run/kept_out.json").read_text())["sites"]
+    kept_out = stored("run/kept_out.json")["sites"]
     expected = {
         "words": ["labels", "ill"],
         "letters": ["categories", "sex"],
@@ -176,7 +169,7 @@ def test_a_late_site_is_held_to_the_same_until_it_is_mended_or_admitted(tmp_path
         tmp_path, lambda url: sites(url, back, tmp_path), 3, {"admit": "letters,units"}, rounds=2
     )
     assert set(said.values()) == {1}
-    assert "words" not in json.loads((tmp_path / "run/kept_out.json").read_text())["sites"]
+    assert "words" not in stored("run/kept_out.json")["sites"]
 
 
 def test_one_founders_numbers_do_not_set_everyones_scale():
@@ -250,19 +243,11 @@ def test_a_founders_missing_column_stays_and_a_rare_class_is_named_as_lost(tmp_p
     for table in tables.values():
         table.loc[:2, "ill"] = 2
     del tables["third"]["sex"]
-
-    def work(url):
-        with Processes(tmp_path) as processes:
-            rows = tables.pop("third").to_dict("records") if JAVA else None
-            java = [JAVA().client(processes, url, "third", rows)] if rows else []
-            sites(url, tables, tmp_path)
-            assert_all_finish(*java)
-
-    served(tmp_path, work, 3)
-    assert [one["name"] for one in schema_in(tmp_path)["columns"]] == ["chol", "sex"]
+    served(tmp_path, lambda url: sites(url, tables, tmp_path, java="third"), 3)
+    assert [one["name"] for one in stored("run/schema.json")["columns"]] == ["chol", "sex"]
     assert "Site 'third' lacks the column 'sex'" in caplog.text
     assert "3 of 3 sites have a class that is too rare" in caplog.text
-    assert csv_rows(tmp_path / "run/metrics.csv")[0]["examples"] == str(3 * 117)
+    assert csv_rows("run/metrics.csv")[0]["examples"] == str(3 * 117)
     lacking = USUAL["first"].drop(columns="sex")
     for rows in (lacking, lacking.assign(sex=None)):
         assert len(fedavg.predict(tmp_path / "run", rows)["prediction"]) == 120

@@ -95,7 +95,7 @@ def test_a_function_in_keras_2_idiom(tmp_path, caplog):
         "from neighbour.inner import keras",
     ],
 )
-def test_any_import_gives_such_a_file_keras_2(line, tmp_path, monkeypatch):
+def test_any_import_gives_such_a_file_keras_2(line, tmp_path):
     (tmp_path / "neighbour").mkdir()
     (tmp_path / "neighbour/__init__.py").touch()
     (tmp_path / "neighbour/inner.py").write_text("from tensorflow import keras\n")
@@ -133,7 +133,6 @@ def test_an_application_matches_keras():
     assert_allclose(our_step(model, x, y)[0], keras_step(model, x, y, False)[0], atol=1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_the_augmentation_layers_export(tmp_path):
     unit = {"value_range": (0, 1)}

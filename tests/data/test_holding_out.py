@@ -1,13 +1,20 @@
 """Which rows are held out: by person, by time, by client or one by one; and alike on devices."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 import pytest
-from serving import JAVA, Processes, assert_all_finish, serve_beside, sites
-from support import blobs, command, csv_rows, patients, saved_weights, surveyed, train
+from serving import serve_tables
+from support import (
+    assert_same_weights,
+    blobs,
+    by_site,
+    command,
+    csv_rows,
+    patients,
+    stored,
+    surveyed,
+    train,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.data.holding_out import held_out_by_each
@@ -15,11 +22,6 @@ from tflite_client import holding_out
 from tflite_client.tables import groups
 
 SITES = ["a", "b", "c"]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def visits(people=90, each=6):
@@ -72,7 +74,7 @@ def test_labels_that_are_random_for_each_person_cannot_be_predicted(capsys):
     flags = ["--dataset=visits.csv", "--label_column=label", "--client_column=site"]
     command("train", *flags, "--output_dir=run")
     command("train", *flags, "--split_by=rows", "--output_dir=leaky")
-    honest, leaky = (json.load(open(f"{name}/summary.json")) for name in ("run", "leaky"))  # noqa: SIM115
+    honest, leaky = (stored(f"{name}/summary.json") for name in ("run", "leaky"))
     low, high = honest["intervals"]["accuracy"]
     assert low < 0.5 < high < 0.7
     assert high - low > 0.2  # That of 60 people, and not of their 360 rows.
@@ -176,30 +178,6 @@ def test_no_part_that_a_device_sends_sums_of_has_under_five_rows():
         assert all(not 0 < part.sum() < 5 for part in (*parts, parts.test & ~parts.choosing))
 
 
-def served(table, folder, flags, java="b", **settings):
-    """Returns the summary. One site is the Java client, where that can run."""
-    tables = {name: own.drop(columns="site") for name, own in table.groupby("site")}
-    in_java = tables.pop(java) if JAVA and java else None
-
-    def work(url):
-        with Processes(folder) as processes, ThreadPoolExecutor(1) as thread:
-            others = thread.submit(sites, url, tables, folder)
-            if in_java is not None:
-                rows = json.loads(in_java.to_json(orient="records"))
-                assert_all_finish(JAVA().client(processes, url, java, rows))
-            return others.result()
-
-    config, data = (
-        fedavg.TrainConfig(rounds=2, **settings),
-        fedavg.DataConfig(label_column="label", **flags),
-    )
-    server = {"clients_per_round": 3, "device_test_fraction": 0.2}
-    assert set(
-        serve_beside(work, folder / "served", "linear", data, config, **server).values()
-    ) == {2}
-    return json.loads((folder / "served/summary.json").read_text())
-
-
 @pytest.mark.parametrize(
     ("table", "flags", "is_hidden", "by"),
     [
@@ -210,11 +188,14 @@ def served(table, folder, flags, java="b", **settings):
     ],
 )
 def test_devices_hold_out_the_rows_that_the_simulation_does(table, flags, is_hidden, by, tmp_path):
-    summary = served(table, tmp_path, flags, secure_aggregation=is_hidden)
+    config = fedavg.TrainConfig(rounds=2, secure_aggregation=is_hidden)
+    survey = fedavg.DataConfig(label_column="label", **flags)
+    serve_tables(tmp_path, table, survey, config, "linear", "b", device_test_fraction=0.2)
+    summary = stored("served/summary.json")
     data = read(table, schema="served/schema.json", **flags)[0]
     result = train(data, "linear", "simulated", rounds=2)
     assert summary["split"] == result.split == by
-    np.testing.assert_allclose(saved_weights("served"), saved_weights("simulated"), atol=1e-4)
+    assert_same_weights("served", "simulated", 1e-4)
     assert summary["metrics"] == pytest.approx(result.metrics, abs=2e-3)
     assert summary["best_method"] == {"time": "validation", "group": "halves"}.get(by, "test")
     if by == "group":
@@ -229,7 +210,5 @@ def test_devices_hold_out_the_rows_that_the_simulation_does(table, flags, is_hid
 
 def test_a_survey_leaves_the_group_out_and_counts_its_rows_as_one():
     table = visits().rename(columns={"patient": "tag"})
-    found = surveyed(
-        [own.drop(columns="site") for _, own in table.groupby("site")], label_columns=("label",)
-    )
+    found = surveyed(by_site(table).values(), label_columns=("label",))
     assert (found.group, found.design_effect) == ("tag", 6)

@@ -8,15 +8,11 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import blobs
+from support import blobs, load
 
 import tff_fedavg as fedavg
 from tff_fedavg.data import characters, limits, plays
 from tff_fedavg.models.loading import build_model
-
-
-def load(dataset, **settings):
-    return fedavg.load_data(fedavg.DataConfig(dataset=dataset, **settings))
 
 
 def test_the_sample_is_real_mnist(mnist):
@@ -65,14 +61,14 @@ def test_cifar_batches_are_channel_planes(tmp_path):
 def test_npz_groups_clients_and_maps_text_labels(tmp_path):
     x = np.arange(8, dtype=np.uint8).reshape(4, 2)
     np.savez(tmp_path / "a.npz", x=x, y=["b", "a", "b", "c"], client=["7", "007", "7", "007"])
-    data = load(tmp_path / "a.npz")
+    data = load("a.npz")
     assert (data.train.client_ids, data.spec.class_names) == (["007", "7"], ("a", "b", "c"))
     assert data.train.examples(0)[0].tolist() == [[2, 3], [6, 7]]
     assert data.test is None
     content = (tmp_path / "a.npz").read_bytes()
     (tmp_path / "a.npz").write_bytes(content[:-40])
     with pytest.raises(fedavg.FedAvgError, match=r"a\.npz"):
-        load(tmp_path / "a.npz")
+        load("a.npz")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +90,7 @@ def test_bad_arrays_are_refused(tmp_path, change, message):
     arrays = blobs()
     np.savez(tmp_path / "a.npz", **{**arrays, **change(arrays)})
     with pytest.raises(fedavg.FedAvgError, match=message):
-        load(tmp_path / "a.npz")
+        load("a.npz")
 
 
 def test_data_that_would_not_fit_in_memory_is_refused():
@@ -159,7 +155,7 @@ def test_image_folders(tmp_path):
         Image.fromarray(image).save(tmp_path / "train" / name)
     for name in ("ann/cat/.DS_Store", "ann/cat/Thumbs.db", "README.txt"):
         (tmp_path / "train" / name).write_text("not an image")
-    data = load(tmp_path / "train", test_fraction=0)
+    data = load("train", test_fraction=0)
     assert (data.train.client_ids, data.spec.class_names) == (["ann", "bob"], ("cat", "dog"))
     assert (data.train.examples(1)[0] == pixels[2:]).all()
     shutil.copytree(tmp_path / "train", tmp_path / "test")
@@ -229,9 +225,9 @@ def test_leafs_shakespeare_sent140_and_celeba(tmp_path, caplog):
     assert (data.test.client_ids, data.test.y.tolist()) == (["u"], [0, 1])
     write_leaf(tmp_path / "faces", ["2.png", "1.png"], [1, 0])
     with pytest.raises(fedavg.FedAvgError, match="raw/img_align_celeba"):
-        load(tmp_path / "faces")
+        load("faces")
     save_images(tmp_path, "faces/raw/img_align_celeba", size=(17, 21))
-    x, y = load(tmp_path / "faces").train.examples(0)
+    x, y = load("faces").train.examples(0)
     assert (x.shape, x[:, 0, 0, 0].tolist(), y.tolist()) == ((2, 84, 84, 1), [40, 20], [1, 0])
 
 

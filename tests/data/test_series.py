@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from serving import serve_tables
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
-from support import saved_weights
+from support import assert_same_weights
 from vega_datasets import local_data
 
 import tff_fedavg as fedavg
@@ -132,7 +132,6 @@ def test_windows_with_noisy_labels_are_not_learned_by_heart(tmp_path, is_class):
 
 
 @pytest.mark.long
-@pytest.mark.slow
 def test_real_temperatures_come_within_5_percent_of_boosted_trees(tmp_path):
     cities = {"seattle": local_data.seattle_temps(), "sf": local_data.sf_temps()}
     table = pd.concat(one.assign(site=name) for name, one in cities.items())
@@ -164,8 +163,8 @@ def test_devices_cut_the_same_windows_and_take_readings_as_they_come(tmp_path, j
     config = fedavg.TrainConfig(rounds=2, learning_rate=0.003)
     data = loaded(table, window=6, horizon=2, test_fraction=0.0)
     fedavg.train(data, "tabular", config, tmp_path / "simulated")
-    served = serve_tables(java, tmp_path, table, data, config, "tabular")
-    assert_allclose(saved_weights(served), saved_weights(tmp_path / "simulated"), atol=1e-5)
+    served = serve_tables(tmp_path, table, data.spec, config, "tabular")
+    assert_same_weights(served, "simulated", 1e-5)
     rows = table[table["site"] == "m0"].drop(columns="site").dropna().sort_values("time")
     expected = fedavg.predict(served, rows)["prediction"]
     assert_allclose(Trainer(served / "bundle").predict(rows[-6:])["prediction"], expected, 1e-5)

@@ -1,26 +1,20 @@
 """TFF's files and ClientData, TFDS, and downloads."""
 
 import contextlib
-import functools
-import http.server
 import lzma
 import socket
 import sqlite3
-import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
-from support import blobs
+from serving import hosting
+from support import blobs, load
 
 import tff_fedavg as fedavg
 from tff_fedavg.data import characters, downloads
 from tff_fedavg.imports.tff import tff
-
-
-def load(dataset, **settings):
-    return fedavg.load_data(fedavg.DataConfig(dataset=dataset, **settings))
 
 
 def write_database(path, rows, indexed=False):
@@ -91,14 +85,8 @@ def test_tffs_shakespeare_from_a_packed_file(tmp_path):
 def served(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "site").mkdir()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield (
-            tmp_path / "site/d.sqlite.lzma",
-            f"http://127.0.0.1:{server.server_port}/d.sqlite.lzma",
-        )
-        server.shutdown()
+    with hosting(tmp_path / "site") as origin:
+        yield tmp_path / "site/d.sqlite.lzma", f"{origin}/d.sqlite.lzma"
 
 
 def test_a_broken_download_is_never_taken_for_a_cached_one(served, tmp_path):

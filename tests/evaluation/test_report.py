@@ -1,6 +1,5 @@
 """report.html, as its reader meets it in a browser."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -9,16 +8,11 @@ import pandas as pd
 import pytest
 from browsing import PHONE, cells, press, shows
 from serving import serve_beside, sites
-from support import train
+from support import load, stored, train
 
 import tff_fedavg as fedavg
 
 COLUMNS = {"label_column": "ill", "client_column": "site"}
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def patients():
@@ -35,7 +29,7 @@ def patients():
 
 
 def summary_of(folder):
-    return json.loads(Path(folder, "summary.json").read_text())
+    return stored(f"{folder}/summary.json")
 
 
 def read(page, folder):
@@ -43,7 +37,7 @@ def read(page, folder):
 
 
 def test_it_opens_with_the_saved_model_and_puts_the_client_that_it_fails_first(page):
-    table, data = patients(), fedavg.load_data(fedavg.DataConfig(dataset="patients.csv", **COLUMNS))
+    table, data = patients(), load("patients.csv", **COLUMNS)
     result = fedavg.train(data, None, fedavg.TrainConfig(rounds=40), "run")
     test = table.iloc[pd.read_csv("run/held_out.csv")["position"]]
     test = test.assign(hit=fedavg.predict("run", test)["prediction"].astype(int) == test["ill"])
@@ -145,6 +139,6 @@ def test_embedded_columns_are_weighed_too():
     for name, clue in (("chatter", ["", ""]), ("note", ["fine", "fever"])):
         table[name] = [" ".join([*random.choice(words, 6), clue[ill]]) for ill in table["ill"]]
     table[["before", "chatter", "note", "after", "ill", "site"]].to_csv("notes.csv", index=False)
-    data = fedavg.load_data(fedavg.DataConfig(dataset="notes.csv", **COLUMNS))
+    data = load("notes.csv", **COLUMNS)
     shares = fedavg.train(data, None, fedavg.TrainConfig(rounds=40), "run").importance["shares"]
     assert shares["note"] > 0.9

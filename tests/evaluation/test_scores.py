@@ -1,14 +1,12 @@
 """Intervals, the best round's score and calibration, on generated data with a known answer."""
 
-import json
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import special, stats
 from sklearn import calibration as oracle
 from sklearn import metrics
-from support import blobs, command, csv_rows, small_mlp, train
+from support import blobs, command, csv_rows, small_mlp, stored, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.analysis import verdict
@@ -117,7 +115,7 @@ def test_halves_and_validation_are_recorded_and_only_validation_changes_the_trai
     data = fedavg.from_arrays(**arrays, config=fedavg.DataConfig(validation_fraction=0.25))
     for rounds in (3, 6):
         result = train(data, small_mlp, tmp_path / "run", rounds=rounds, metric="loss")
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    rows = csv_rows("run/metrics.csv")
     chosen = min(rows, key=lambda row: float(row["validation_loss"]))
     assert (result.best_round, result.best) == (int(chosen["round"]), float(chosen["test_loss"]))
     assert (result.best_method, rows[0]["examples"]) == ("validation", "180")
@@ -135,7 +133,7 @@ def test_a_public_benchmark_keeps_the_papers_method_and_says_so(tmp_path, capsys
         "--learning_rates=0.1",
         f"--output_dir={tmp_path}",
     )
-    (setting,) = json.loads((tmp_path / "summary.json").read_text())["settings"]
+    (setting,) = stored("summary.json")["settings"]
     curve = [
         float(row["test_accuracy"])
         for row in csv_rows(tmp_path / setting["run_dir"] / "metrics.csv")

@@ -183,8 +183,7 @@ def test_a_closed_pipe_is_no_traceback(arguments):
     assert result.returncode in (0, 141)  # argparse ignores a write that fails.
 
 
-def test_flagfiles_nest_in_any_encoding_but_not_in_a_circle(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_flagfiles_nest_in_any_encoding_but_not_in_a_circle(tmp_path):
     (tmp_path / "outer").write_text("  # Größe\r\n--flagfile\r\ninner\r\n--seed=3", "utf-16")
     (tmp_path / "inner").write_text("--flagfile=mnist_cnn\n // 7\n--label_column=Größe\n", "cp1252")
     train_main.define_flags(values := FlagValues())

@@ -45,7 +45,7 @@ def test_a_table_says_what_was_cut_off_and_what_was_not_run(real_data, tmp_path)
     result = cli("reproduce", "table4", "--cells=iid E=1 B=50", *flags)
     assert result.returncode == 0, result.stderr
     assert result.stdout.index("min  in all") < result.stdout.index("rate 0.464")
-    (ran,) = [row for row in csv_rows(tmp_path / "table4.csv") if row["ours"] != "not run"]
+    (ran,) = [row for row in csv_rows("table4.csv") if row["ours"] != "not run"]
     assert ran["paper"] == "144"
     assert ran["ours"].endswith("cut off at round 2")
     assert (tmp_path / "table4_2nn.png").exists()
@@ -140,7 +140,7 @@ def test_the_docs_show_the_committed_results(name, model, tmp_path):
     _, table = paper_tables.markdown(results)[model].split("\n\n")
     assert table in (ROOT / "docs/paper.md").read_text()
     paper_tables.save(results, tmp_path / name)
-    assert csv_rows(tmp_path / f"{name}.csv") == csv_rows(folder / f"{name}.csv")
+    assert csv_rows(f"{name}.csv") == csv_rows(folder / f"{name}.csv")
     for cell, own in results.items():
         for result in own:
             rates = [trial["learning_rate"] for trial in result.trials]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from support import blobs, in_simulator, run, train
+from support import blobs, in_simulator, run, stored, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.algorithm.client_update import ClientUpdate
@@ -183,7 +183,6 @@ def test_the_mnist_models_train_on_a_device(name, digits, device_python, tmp_pat
 @pytest.mark.parametrize(
     ("name", "shape", "classes"), [("cifar_cnn", (32, 32, 3), 10), ("char_lstm", (6,), 100)]
 )
-@pytest.mark.slow
 @pytest.mark.long
 def test_the_other_two_models_export(name, shape, classes, device_python, tmp_path):
     with seeded(0):
@@ -284,7 +283,7 @@ def test_weights_cross_bit_for_bit_and_inference_is_keras(exported):
 def test_a_damaged_bundle_is_refused(exported, tmp_path, change, message):
     folder = shutil.copytree(exported[0], tmp_path / "bundle")
     model = bytearray((folder / "model.tflite").read_bytes())
-    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest = stored(folder / "manifest.json")
     change(model, manifest)
     (folder / "model.tflite").write_bytes(model)
     (folder / "manifest.json").write_text(json.dumps(manifest))

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from serving import serve_to
-from support import blobs, flat, saved_weights, train
+from support import blobs, flat, saved_weights, train, twins
 
 import tff_fedavg as fedavg
 from tff_fedavg.core import eight_bits
@@ -51,8 +51,7 @@ def test_it_trains_as_keras_does_and_runs_once_for_each_example(tmp_path, monkey
     monkeypatch.setattr(
         front_cache.Encoder, "_compute", lambda s, x: seen.extend(x) or compute(s, x)
     )
-    ours, theirs, shown = on_a_base(), on_a_base(), []
-    theirs.set_weights(ours.get_weights())
+    (ours, theirs), shown = twins(on_a_base), []
     config = fedavg.TrainConfig(rounds=3, batch_size=np.inf)
     result = fedavg.train(
         fedavg.from_arrays(**arrays), ours, config, tmp_path, on_round=shown.append
@@ -89,9 +88,7 @@ def test_devices_hold_it_in_8_bits_and_equal_the_simulator_under_masks(tmp_path,
     settings = {"rounds": 2, "frozen_bits": 8, "secure_aggregation": True}
     simulated = train(data, on_a_base, tmp_path / "simulated", **settings)
     serve_to(device_python, tmp_path, on_a_base, data, fedavg.TrainConfig(**settings))
-    assert_allclose(
-        saved_weights(tmp_path / "served"), flat(simulated.model.get_weights()), atol=1e-5
-    )
+    assert_allclose(saved_weights("served"), flat(simulated.model.get_weights()), atol=1e-5)
     assert simulated.history[0].bytes_up == 3 * (8 * HEAD + 100)
     trainer, x = Trainer(tmp_path / "served/bundle"), blobs()["x"]
     assert trainer.bundle.num_weights == HEAD

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose
 from PIL import Image
 from serving import serve_beside, serve_tables, serve_to, sites
-from support import command, flat, saved_weights
+from support import assert_same_weights, by_site, command, flat, saved_weights, stored
 
 import tff_fedavg as fedavg
 from tff_fedavg.models import hub, pretrained
@@ -46,8 +46,8 @@ def test_a_run_learns_from_text_and_opens_again_without_its_encoder(tmp_path, be
     expected = reference_ids(bert, texts, 32)
     shutil.rmtree(bert)
     command("train", *flags, "--rounds=150")
-    assert json.loads((tmp_path / "run/summary.json").read_text())["final_accuracy"] > 0.95
-    record = json.loads((tmp_path / "run/config.json").read_text())["data_spec"]["encoder"]
+    assert stored("run/summary.json")["final_accuracy"] > 0.95
+    record = stored("run/config.json")["data_spec"]["encoder"]
     assert len(record["sha256"]) == 64
     bundle = fedavg.export_run(tmp_path / "run", tmp_path / "bundle").bundle
     assert str(tmp_path) not in json.dumps(bundle.manifest)
@@ -68,8 +68,8 @@ def test_lora_on_devices_equals_the_simulator_under_masks(tmp_path, bert, java):
     data = fedavg.from_dataframe(table, client_column="site", config=flags)
     config = fedavg.TrainConfig(rounds=2, secure_aggregation=True, learning_rate=0.5, batch_size=8)
     simulated = fedavg.train(data, "tabular_linear", config, tmp_path / "simulated")
-    served = serve_tables(java, tmp_path, table, data, config, "tabular_linear")
-    assert_allclose(saved_weights(served), saved_weights(tmp_path / "simulated"), atol=2e-5)
+    served = serve_tables(tmp_path, table, data.spec, config, "tabular_linear")
+    assert_same_weights(served, "simulated", 2e-5)
     names = [one["name"] for one in Trainer(served / "bundle").bundle.manifest["tensors"]]
     assert sum("lora" in name for name in names) == 4
     assert all("lora" in name or "linear_path" in name for name in names)
@@ -85,13 +85,13 @@ def test_lora_on_devices_equals_the_simulator_under_masks(tmp_path, bert, java):
 
 @pytest.mark.slow
 def test_sites_are_surveyed_and_train_from_raw_text(tmp_path, bert):
-    own = {name: rows.drop(columns="site") for name, rows in encoders.reviews(300).groupby("site")}
+    own = by_site(encoders.reviews(300))
     flags, config = fedavg.DataConfig(**table_flags(bert)), fedavg.TrainConfig(rounds=60)
     server = {"clients_per_round": 3, "device_test_fraction": 0.2}
     serve_beside(
         lambda url: sites(url, own, tmp_path), tmp_path / "run", None, flags, config, **server
     )
-    assert json.loads((tmp_path / "run/summary.json").read_text())["final_accuracy"] > 0.9
+    assert stored("run/summary.json")["final_accuracy"] > 0.9
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_images_are_resized_and_scaled_as_the_model_says(tmp_path, device_python
     expected = (np.asarray(resized) / 255 - [0.4, 0.5, 0.6]) / [0.2, 0.25, 0.3]
     assert_allclose(keras.tree.flatten(seen)[0][0], expected, atol=0.025)  # Pillow rounds twice.
     serve_to(device_python, tmp_path, None, data, config)
-    assert_allclose(saved_weights(tmp_path / "served"), flat(result.model.get_weights()), atol=1e-3)
+    assert_allclose(saved_weights("served"), flat(result.model.get_weights()), atol=1e-3)
 
 
 def test_mistakes_are_named(tmp_path, bert, monkeypatch):

@@ -16,7 +16,7 @@ import scipy.stats
 import tensorflow as tf
 from numpy.testing import assert_allclose
 from serving import fleet, serve_beside
-from support import blobs, csv_rows, flat, saved_weights, small_mlp, train
+from support import blobs, csv_rows, flat, saved_weights, small_mlp, stored, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.privacy import accounting, secret_noise
@@ -57,7 +57,7 @@ def test_without_noise_it_is_the_clipped_sum_over_a_fixed_denominator(tmp_path, 
     data = fedavg.from_arrays(**arrays)
     train(data, model, tmp_path, batch_size=5, dp_noise_multiplier=0, dp_clip=clip, **extra)
     assert_allclose(flat(model.get_weights()), flat(start) + total / 5, atol=1e-6)
-    assert json.loads((tmp_path / "summary.json").read_text())["epsilon"] is None
+    assert stored("summary.json")["epsilon"] is None
 
 
 def test_the_noise_has_its_deviation_and_never_repeats(tmp_path):
@@ -67,13 +67,13 @@ def test_the_noise_has_its_deviation_and_never_repeats(tmp_path):
     tf.random.set_seed(1)
     train(DATA, "2nn", tmp_path / "a", rounds=0, **settings)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    start = saved_weights(tmp_path / "a")
+    start = saved_weights("a")
     train(DATA, "2nn", tmp_path / "a", rounds=1, **settings)
-    first = saved_weights(tmp_path / "a") - start
+    first = saved_weights("a") - start
     train(DATA, "2nn", tmp_path / "b", rounds=1, **settings)
-    again = saved_weights(tmp_path / "b") - start
+    again = saved_weights("b") - start
     train(DATA, "2nn", tmp_path / "a", rounds=10, **settings)
-    nine = (saved_weights(tmp_path / "a") - start - first) / 3  # Independent variances add.
+    nine = (saved_weights("a") - start - first) / 3  # Independent variances add.
     assert_allclose(np.std([first, again, nine], 1), 1.5 * 0.02 / 2, rtol=0.02)
     assert_allclose(np.corrcoef([first, again, nine]), np.eye(3), atol=0.03)
 
@@ -85,10 +85,10 @@ def test_epsilon_is_the_accountants_and_no_raw_statistic_is_written(tmp_path, ex
     settings = {"client_fraction": 0.25, "dp_noise_multiplier": 1.1, "dp_clip": 0.1, **extra}
     train(data, small_mlp, tmp_path, rounds=3, **settings)
     result = train(data, small_mlp, tmp_path, rounds=6, **settings)
-    rows = csv_rows(tmp_path / "metrics.csv")
+    rows = csv_rows("metrics.csv")
     expected = [reference_epsilon(1.1, 0.25, number) for number in range(1, 7)]
     assert [float(row["epsilon"]) for row in rows] == pytest.approx(expected, 1e-4)
-    assert result.epsilon == json.loads((tmp_path / "summary.json").read_text())["epsilon"]
+    assert result.epsilon == stored("summary.json")["epsilon"]
     varying = {name for name in rows[0] if len({row[name] for row in rows}) > 1}
     of_test_data = {f"test_{name}" for name in ("loss", *result.metrics)}
     of_test_data |= {"half1_accuracy", "half2_accuracy"}
@@ -115,7 +115,7 @@ def test_adaptive_clipping_pays_for_its_count_with_more_noise(tmp_path):
 def test_rounds_lost_to_a_crash_are_still_paid_for(tmp_path, caplog):
     settings = {"client_fraction": 0.25, "dp_target_epsilon": 3, "rounds": 8}
     result = train(DATA, small_mlp, tmp_path, **settings)
-    noise = json.loads((tmp_path / "config.json").read_text())["train"]["dp_noise_multiplier"]
+    noise = stored("config.json")["train"]["dp_noise_multiplier"]
     assert result.rounds == 8
     assert 2.99 < result.epsilon == pytest.approx(reference_epsilon(noise, 0.25, 8), 1e-4)
     assert result.epsilon <= 3
@@ -164,7 +164,7 @@ def test_all_noise_comes_from_the_systems_generator(tmp_path, monkeypatch):
     for name in "ab":
         monkeypatch.setattr(secret_noise, "os", FixedEntropy())
         train(DATA, "linear", tmp_path / name, **settings)
-    assert (saved_weights(tmp_path / "a") == saved_weights(tmp_path / "b")).all()
+    assert (saved_weights("a") == saved_weights("b")).all()
     assert secret_noise.os.calls == 4  # For the sum and the count, in each round.
 
 
@@ -213,10 +213,7 @@ def test_other_data_needs_asking_for_and_each_round_keeps_its_own_price(
     assert found == pytest.approx(accountant.get_epsilon(1e-5), 1e-4)
 
 
-def test_more_rounds_go_on_with_the_same_budget_and_a_new_one_is_named(
-    tmp_path, monkeypatch, caplog
-):
-    monkeypatch.chdir(tmp_path)
+def test_more_rounds_go_on_with_the_same_budget_and_a_new_one_is_named(caplog):
     caplog.set_level(logging.INFO)
     first = train(DATA, "linear", None, rounds=4, dp_target_epsilon=3)
     assert "A new privacy budget begins" in caplog.text
@@ -307,7 +304,7 @@ def test_served_devices_keep_to_their_limits_across_a_restart(tmp_path):
             clients_per_round=3,
         )
         assert accepted == [1] * 6
-    epsilon = json.loads((tmp_path / "run/summary.json").read_text())["epsilon"]
+    epsilon = stored("run/summary.json")["epsilon"]
     assert epsilon == pytest.approx(gaussian_epsilon(3 / (2 + 2 + 4) ** 0.5), 1e-4)
     ledger = Ledger(tmp_path / "run", config, Budget(), True)
     assert [ledger.allows(name) for name in ("c000", "c005", "new")] == [False, False, True]

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from serving import JAVA, Processes, fleet, request, serve_beside
-from support import blobs, command, csv_rows, held_by, patients, saved_weights, small_mlp, train
+from support import (
+    blobs,
+    command,
+    csv_rows,
+    held_by,
+    patients,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tff_fedavg as fedavg
@@ -63,14 +73,13 @@ def test_a_spent_target_and_a_key_holder_are_not_dropped(tmp_path):
     found = protection(tmp_path, f"--initial_run={tmp_path}/spent", "--dp_target_epsilon=5")
     assert found["epsilon"] == pytest.approx(5, 1e-3)
     noise = (
-        json.loads((tmp_path / name / "config.json").read_text())["train"]["dp_noise_multiplier"]
+        stored(tmp_path / name / "config.json")["train"]["dp_noise_multiplier"]
         for name in ("spent", "run")
     )
     assert gaussians(*noise) == pytest.approx(5, 1e-3)
 
 
-def test_no_epsilon_is_claimed_over_a_start_that_was_not_private(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_no_epsilon_is_claimed_over_a_start_that_was_not_private(tmp_path):
     patients()[["site", "weight", "outcome"]].to_csv("a.csv", index=False)
     table = ["--dataset=a.csv", "--label_column=outcome", "--client_column=site", "--rounds=1"]
     command("train", *table, "--output_dir=plain")
@@ -129,7 +138,7 @@ def test_one_user_changes_no_others_training_rows_and_no_time_is_recorded(tmp_pa
         "--nostandardise",
     ]
     command("train", *flags, DP, "--rounds=3", f"--output_dir={tmp_path}/run")
-    recorded = csv_rows(tmp_path / "run/metrics.csv")
+    recorded = csv_rows("run/metrics.csv")
     assert {row["train_seconds"] for row in recorded} == {""}
     assert fedavg.evaluate(tmp_path / "run").rows[-1]["loss"] == pytest.approx(
         float(recorded[-1]["test_loss"]), 1e-5
@@ -158,8 +167,8 @@ def test_personal_scores_are_noised_and_charged(personal, tmp_path, monkeypatch)
     draws = []
     monkeypatch.setattr(private_scores, "standard_normal", lambda n: draws.append(n) or np.zeros(n))
     result = train(DATA, small_mlp, tmp_path, rounds=4, dp_target_epsilon=4, **personal)
-    assert [row["round"] for row in csv_rows(tmp_path / "metrics.csv") if row["test_loss"]] == ["4"]
-    ledger = json.loads((tmp_path / "privacy.json").read_text())
+    assert [row["round"] for row in csv_rows("metrics.csv") if row["test_loss"]] == ["4"]
+    ledger = stored("privacy.json")
     noises = [
         one["noise_multiplier"]
         for one in ledger["rounds"] + ledger["others"]
@@ -202,9 +211,9 @@ def test_devices_evaluate_under_dp(is_hidden, tmp_path, monkeypatch):
     for place, name in enumerate(DATA.train.client_ids):
         (x, y), held = DATA.train.examples(place), held_by(name, 30, 0.3)
         each.append(np.mean(fedavg.predict(tmp_path / "run", x[held])["prediction"] == y[held]))
-    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    summary = stored("run/summary.json")
     assert summary["metrics"] == {"accuracy": pytest.approx(np.mean(each), abs=1e-6)}
-    (evaluation,) = json.loads((tmp_path / "run/privacy.json").read_text())["others"]
+    (evaluation,) = stored("run/privacy.json")["others"]
     assert summary["epsilon"] == pytest.approx(
         gaussians(0.5, 0.5, evaluation["noise_multiplier"]), 1e-3
     )
@@ -232,7 +241,7 @@ def test_local_layers_work_with_hidden_sums_and_dp(settings, tmp_path):
     plain = {name: value for name, value in settings.items() if name != "secure_aggregation"}
     train(DATA, small_mlp, tmp_path / "simulated", **plain)
     train(DATA, small_mlp, tmp_path / "start", **plain | {"rounds": 0})
-    served, start = saved_weights(tmp_path / "run"), saved_weights(tmp_path / "start")
-    assert_allclose(served, saved_weights(tmp_path / "simulated"), atol=1e-5)
+    served, start = saved_weights("run"), saved_weights("start")
+    assert_allclose(served, saved_weights("simulated"), atol=1e-5)
     assert (served[-21:] == start[-21:]).all()
     assert np.abs(served - start).max() > 0.01

@@ -4,7 +4,6 @@ That release wrote the fixtures, and they are never written again.
 """
 
 import base64
-import json
 import shutil
 
 import dp_accounting
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from serving import Processes, assert_all_finish
-from support import ROOT, command, csv_rows, saved_weights, small_mlp
+from support import ROOT, command, csv_rows, load, saved_weights, small_mlp, stored
 
 import tff_fedavg as fedavg
 from tff_fedavg.models import identity
@@ -28,11 +27,7 @@ with np.load(STORED / "data.npz") as file:
     EXAMPLES = file["x"][:11], file["y"][:11]
 
 
-def stored(name):
-    return json.loads((STORED / f"{name}.json").read_text())
-
-
-COMMANDS = stored("commands")
+COMMANDS = stored(STORED / "commands.json")
 
 
 @pytest.fixture(autouse=True)
@@ -73,14 +68,14 @@ def test_a_run_still_refuses_another_model(folder):
 
 
 def test_the_papers_models_keep_their_fingerprints():
-    for name, known in stored("fingerprints").items():
+    for name, known in stored(STORED / "fingerprints.json").items():
         spec = fedavg.DataSpec(tuple(known["shape"]), 10, tuple(known["labels"]))
         model = build_task_model(name, spec, keras_2=True)
         assert identity.describe(name, model)["fingerprint"] == known["fingerprint"], name
 
 
 def test_a_program_resumes_its_run_with_a_function_on_any_keras(folder):
-    data = fedavg.load_data(fedavg.DataConfig(dataset="data.npz"))
+    data = load("data.npz")
     settings = {"proximal_mu": 0.3, "quantization_bits": 6, "local_epochs": 2, "batch_size": 4}
 
     def resume(build, rounds):
@@ -124,9 +119,9 @@ def test_a_bundle_trains_as_it_did():
 def test_a_sweep_resumes_and_everything_plots(folder):
     command("plot", "--run_dir=sweep,served,private,table", "--output=all.png")
     assert (folder / "all.png").stat().st_size > 1000
-    before = stored("sweep/summary")
+    before = stored(STORED / "sweep/summary.json")
     command("sweep", *COMMANDS["sweep"], "--rounds=4", "--output_dir=sweep")
-    after = json.loads((folder / "sweep/summary.json").read_text())
+    after = stored(folder / "sweep/summary.json")
     assert_holds(after, {**before, "format_version": after["format_version"]})
 
 
@@ -152,7 +147,7 @@ def test_the_recorded_requests_resume_the_served_run(folder):
     with Processes(folder) as processes:
         server = processes.serve(*COMMANDS["serve"], "--rounds=4")
         connection, token = Connection(server.url), None
-        for step in stored("exchange"):
+        for step in stored(STORED / "exchange.json"):
             body = base64.b64decode(step["bytes"]) if "bytes" in step else step.get("json")
             headers = {**step["headers"], **({"X-Assignment": token} if token else {})}
             while True:

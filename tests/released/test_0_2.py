@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from serving import Processes, assert_all_finish
-from support import ROOT, command, csv_rows, saved_weights
+from support import ROOT, command, csv_rows, saved_weights, stored
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.key_holder import Keys
@@ -22,7 +22,7 @@ from tflite_client.connection import Connection
 
 STORED = ROOT / "tests/released/0.2.0"
 EXPECTED = dict(np.load(STORED / "expected.npz"))
-COMMANDS = json.loads((STORED / "commands.json").read_text())
+COMMANDS = stored(STORED / "commands.json")
 RUNS = COMMANDS["train"]
 
 
@@ -74,7 +74,7 @@ def test_a_frozen_variable_is_found_again():
     assert [tensor["trainable"] for tensor in tensors] == [False, True, True, True]
 
 
-def test_served_scaffold_goes_on_with_its_devices_keys_and_states(tmp_path, caplog):
+def test_served_scaffold_goes_on_with_its_devices_keys_and_states(caplog):
     """Once both have returned, c is the mean of their controls by n_k."""
     Path("served").rename("run")
     with np.load("data.npz") as file:

@@ -1,12 +1,11 @@
 """Earlier rounds: what is kept, going back, and runs that were stopped or changed."""
 
-import json
 import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ROOT, blobs, command, csv_rows, flat, saved_weights, small_mlp, train
+from support import ROOT, blobs, command, csv_rows, flat, saved_weights, small_mlp, stored, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.run_folder import history
@@ -84,7 +83,7 @@ def test_export_predict_and_evaluate_take_a_round(long_run, tmp_path):
         f"--output_file={tmp_path}/p.csv",
         "--round=best",
     )
-    written = [float(row["probability"]) for row in csv_rows(tmp_path / "p.csv")]
+    written = [float(row["probability"]) for row in csv_rows("p.csv")]
     assert written == pytest.approx(trainer.predict(arrays["x_test"])["probability"], abs=1e-5)
     scores = fedavg.evaluate(result.output_dir, DATA, round=64)
     assert scores.rows[-1]["loss"] == pytest.approx(result.history[63].test_loss)
@@ -97,7 +96,7 @@ def test_a_run_that_is_rolled_back_goes_on_as_it_first_did(long_run, copy):
     assert load_run(copy)[0].get_weights().tobytes() == long_run[1][160].tobytes()
     with pytest.raises(fedavg.FedAvgError, match="does not keep round 170"):
         fedavg.rollback(copy, 170)
-    (change,) = json.loads((copy / "changes.json").read_text())["changes"]
+    (change,) = stored(copy / "changes.json")["changes"]
     assert (change["action"], change["after_round"], change["to_round"]) == ("rollback", 200, 160)
     assert (copy / change["kept_in"] / "round-0000000200.npz").exists()
     train(DATA, small_mlp, copy, rounds=190, **SETTINGS)
@@ -122,7 +121,7 @@ def test_a_new_rate_needs_asking_for_and_is_recorded(tmp_path):
         train(DATA, small_mlp, tmp_path, rounds=4, seed=1, allow_changes=True)
     train(DATA, small_mlp, tmp_path, rounds=4, learning_rate=0.0, allow_changes=True)
     assert (saved_weights(tmp_path) == flat(first.model.get_weights())).all()
-    (change,) = json.loads((tmp_path / "changes.json").read_text())["changes"]
+    (change,) = stored("changes.json")["changes"]
     assert (change["after_round"], change["settings"]) == (2, {"learning_rate": [0.1, 0.0]})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from support import blobs, csv_rows, flat, saved_weights, small_mlp, train
+from support import blobs, csv_rows, flat, saved_weights, small_mlp, stored, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tff_fedavg as fedavg
@@ -35,7 +35,7 @@ def test_the_folder_holds_what_the_docs_list(finished):
         "round,clients,examples,train_loss,test_loss,test_accuracy,bytes_up,bytes_down,train_seconds"
     )
     assert [row["round"] for row in rows if row["test_accuracy"]] == ["2", "4", "5"]
-    summary = json.loads((folder / "summary.json").read_text())
+    summary = stored(folder / "summary.json")
     assert (summary["rounds"], summary["rounds_to_target"]) == (5, None)
     assert summary["final_accuracy"] == float(rows[-1]["test_accuracy"])
     model = tf.keras.models.load_model(str(folder / "model.keras"))
@@ -51,7 +51,7 @@ def test_zero_rounds_then_more_equals_an_unbroken_run(finished, tmp_path):
     train(DATA, small_mlp, tmp_path, rounds=2, **SETTINGS)
     train(DATA, small_mlp, tmp_path, rounds=5, workers=1, **SETTINGS)
     assert saved_weights(tmp_path).tobytes() == saved_weights(finished.output_dir).tobytes()
-    assert [row["round"] for row in csv_rows(tmp_path / "metrics.csv")] == list("12345")
+    assert [row["round"] for row in csv_rows("metrics.csv")] == list("12345")
 
 
 def test_the_run_stops_at_its_target_and_stays_stopped(tmp_path):
@@ -100,7 +100,7 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(copy):
 
 
 def test_a_newer_format_or_a_strangers_folder_is_refused(copy):
-    record = json.loads((copy / "config.json").read_text())
+    record = stored(copy / "config.json")
     (copy / "config.json").write_text(json.dumps({**record, "format_version": 99}))
     with pytest.raises(fedavg.FedAvgError, match="newer"):
         train(DATA, small_mlp, copy, **SETTINGS)

@@ -67,7 +67,6 @@ def test_a_convolutional_model_matches_tffs_executor(devices, tmp_path):
     assert_same_as(train_on_tff, data, convolutional, tmp_path, **settings)
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_a_recurrent_model_matches(devices, tmp_path):
     build = layer_models.MODELS["lstm"]

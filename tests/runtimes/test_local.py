@@ -14,4 +14,4 @@ def test_clients_of_a_large_model_share_the_cores_and_give_the_same_weights(tmp_
     monkeypatch.setattr(Pieces, "train", lambda *a: threads.add(threading.get_ident()) or plain(*a))
     train(data, "linear", tmp_path / "large", rounds=2, workers=2)
     assert len(threads) == 1
-    assert (saved_weights(tmp_path / "large") == saved_weights(tmp_path / "small")).all()
+    assert (saved_weights("large") == saved_weights("small")).all()

@@ -39,7 +39,6 @@ def descendants():
 
 
 @pytest.mark.long
-@pytest.mark.slow
 def test_two_nodes_match_local_and_a_killed_worker_changes_no_bit(
     cluster, tmp_path, monkeypatch, caplog
 ):

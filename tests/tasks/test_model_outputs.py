@@ -1,6 +1,5 @@
 """What a model's outputs are, which of its steps count, and which loss it trains with."""
 
-import json
 import math
 from pathlib import Path
 
@@ -9,7 +8,16 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 from serving import serve_to
-from support import command, flat, saved_weights, small_mlp, train
+from support import (
+    assert_same_weights,
+    command,
+    flat,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+    twins,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.core import keras_versions
@@ -33,11 +41,6 @@ X = RANDOM.normal(size=(400, 5)).astype(np.float32)
 CLASSES = X[:, :3].argmax(1)
 
 
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def data_of(x, y, targets=None, clients=1):
     """It is tested on what it trains on."""
     owners = np.arange(len(x)) % clients
@@ -59,7 +62,7 @@ def test_a_masked_mean_of_logits_trains_as_its_softmax_does(pools_last):
     data = data_of(TOKENS, LARGE)
     result = train(data, bag(), "logits", rounds=20, learning_rate=0.5)
     train(data, bag(L.Softmax()), "softmax", rounds=20, learning_rate=0.5)
-    assert_allclose(saved_weights("logits"), saved_weights("softmax"), atol=1e-5)
+    assert_same_weights("logits", "softmax", 1e-5)
     assert result.final_accuracy > 0.95
     found = fedavg.predict("logits", TOKENS)["probability_1"]
     assert_allclose(found, tf.nn.softmax(result.model(TOKENS))[:, 1], atol=1e-6)
@@ -92,7 +95,7 @@ def test_a_softmax_for_inference_alone_leaves_the_logits_of_training():
 
     train(data_of(X, CLASSES), lambda *_: Both(small_mlp()), "both")
     train(data_of(X, CLASSES), small_mlp, "plain")
-    assert_allclose(saved_weights("both"), saved_weights("plain"), atol=1e-6)
+    assert_same_weights("both", "plain", 1e-6)
 
 
 def test_made_up_ids_span_each_ones_own_table():
@@ -187,8 +190,7 @@ MASKED = {
 @pytest.mark.parametrize("name", MASKED)
 def test_masked_steps_count_as_in_keras(name):
     build, x, y, targets, task = MASKED[name]
-    ours, theirs = build(), build()
-    theirs.set_weights(ours.get_weights())
+    ours, theirs = twins(build)
     settings = {"task": task, "local_epochs": 3, "batch_size": math.inf}
     result = train(data_of(x, y, targets), ours, "run", **settings)
     y = y[..., None] if name == "flat targets" else y
@@ -217,7 +219,7 @@ def test_masks_hold_in_chunks_and_on_devices(task, device_python, tmp_path, monk
     train(data, lambda *_: tagger(), "chunks", **settings)
     serve_to(device_python, tmp_path, lambda *_: tagger(), data, fedavg.TrainConfig(**settings))
     for folder in ("chunks", "served"):
-        assert_allclose(saved_weights(folder), saved_weights("whole"), atol=1e-6)
+        assert_same_weights(folder, "whole", 1e-6)
     sums = Trainer("served/bundle").metric_sums((TOKENS, TAGS))
     assert sums["count"] == REAL.sum()
     assert sums["loss"] / sums["count"] == pytest.approx(result.history[-1].test_loss, 1e-5)
@@ -264,10 +266,10 @@ def test_without_a_task_the_compiled_loss_is_used(name, task, dataset):
     flags = [f"--dataset={dataset}", f"--model=models.py:{name}", "--rounds=2"]
     flags += ["--label_column=y"] * (dataset == "table.csv")
     command("train", *flags, "--output_dir=run")
-    assert json.loads(Path("run/config.json").read_text())["train"]["task"] == task
+    assert stored("run/config.json")["train"]["task"] == task
     classes = ["--targets=classes"] * (name != "huber")
     command("train", *flags, "--task=compiled", *classes, "--output_dir=stated")
-    assert_allclose(saved_weights("run"), saved_weights("stated"), atol=1e-6)
+    assert_same_weights("run", "stated", 1e-6)
     if name != "huber" and dataset == "table.csv":
         with pytest.raises(fedavg.FedAvgError, match="takes labels from 0 to 1, but one is 2"):
             command("train", *flags, "--task=compiled")
@@ -279,8 +281,7 @@ def test_python_and_the_export_use_the_compiled_loss_too():
         model.compile(keras.optimizers.SGD(0.1), keras.losses.Huber(0.1))
         return model
 
-    ours, theirs, y = build(), build(), X[:, :1] * 2
-    theirs.set_weights(ours.get_weights())
+    (ours, theirs), y = twins(build), X[:, :1] * 2
     save_model(ours, Path("huber.keras"))
     export_bundle(ours, "python")
     command("export", "--model=huber.keras", "--output_dir=command")

@@ -7,7 +7,7 @@ from lifelines import CoxPHFitter, KaplanMeierFitter
 from lifelines.utils import concordance_index
 from numpy.testing import assert_allclose
 from serving import serve_tables
-from support import saved_weights, surveyed
+from support import assert_same_weights, by_site, surveyed
 
 import tff_fedavg as fedavg
 from tflite_client import Trainer
@@ -49,14 +49,14 @@ def test_devices_train_and_predict_alike(tmp_path, java):
     table, config = patients(90), fedavg.TrainConfig(rounds=3, learning_rate=0.02)
     table["died"] = table["died"].map({0: "no", 1: "Yes"})
     fedavg.train(data := loaded(table, test_fraction=0.0), None, config, tmp_path / "simulated")
-    served = serve_tables(java, tmp_path, table, data, config)
-    assert_allclose(saved_weights(served), saved_weights(tmp_path / "simulated"), atol=1e-5)
+    served = serve_tables(tmp_path, table, data.spec, config)
+    assert_same_weights(served, "simulated", 1e-5)
     rows = table[["a", "b"]][:5]
     expected = fedavg.predict(tmp_path / "simulated", rows)
     assert_allclose(Trainer(served / "bundle").predict(rows)["risk"], expected["risk"], atol=1e-5)
     found = java.ask("predict", rows.to_dict("records"), bundle=served / "bundle")
     assert_allclose(found["values"], expected[[f"survival_{n}" for n in found["names"]]], atol=1e-5)
-    parts = [rows.drop(columns="site") for _, rows in table.groupby("site")]
+    parts = by_site(table).values()
     agreed = surveyed(parts, label_columns=("days", "died"), targets="survival").spec()
     assert_allclose(agreed.survival_times, data.spec.survival_times, 1e-3)
 

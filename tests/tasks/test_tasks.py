@@ -1,6 +1,5 @@
 """Tasks against Keras, metrics against scikit-learn, and what a run says of a useless model."""
 
-import json
 import logging
 import math
 
@@ -10,7 +9,18 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from serving import serve_to
 from sklearn import metrics as sk
-from support import command, csv_rows, flat, named, saved_weights, small_mlp, train
+from support import (
+    assert_same_weights,
+    command,
+    csv_rows,
+    flat,
+    load,
+    named,
+    small_mlp,
+    stored,
+    train,
+    twins,
+)
 
 import tff_fedavg as fedavg
 from tflite_client import Trainer
@@ -26,8 +36,7 @@ CLIENT = np.arange(600) % 3
 
 
 @pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch, caplog):
-    monkeypatch.chdir(tmp_path)
+def _all_messages(caplog):
     caplog.set_level(logging.INFO, "tff_fedavg")
 
 
@@ -48,7 +57,7 @@ def split(x, y):
 
 def data_of(x, y, targets=None, client=CLIENT):
     np.savez("data.npz", **named(**split(x, y), client=client))
-    return fedavg.load_data(fedavg.DataConfig(dataset="data.npz", targets=targets))
+    return load("data.npz", targets=targets)
 
 
 def table(**columns):
@@ -59,8 +68,7 @@ def table(**columns):
 
 
 def summary(folder="run"):
-    with open(f"{folder}/summary.json") as file:
-        return json.load(file)
+    return stored(f"{folder}/summary.json")
 
 
 def recommender(input_shape, num_classes):
@@ -124,7 +132,7 @@ def test_regression_is_in_the_users_units_everywhere_and_runs_on_devices(device_
     assert result.baseline["rmse"] == pytest.approx(y.var(0).mean() ** 0.5, 1e-4)
     assert result.best == min(m.task_metrics["rmse"] for m in result.history)
     serve_to(device_python, tmp_path, small_mlp, data, fedavg.TrainConfig(**settings), flags=save)
-    assert_allclose(saved_weights("served"), saved_weights("run"), atol=1e-4)
+    assert_same_weights("served", "run", 1e-4)
     assert_allclose(Trainer("model 0").infer(X[600:]), predicted, 1e-3, 1e-5)
 
 
@@ -140,7 +148,7 @@ def test_an_autoencoder_learns_and_runs_on_devices(device_python, tmp_path):
     unlabelled = [(WAVES[:600][k == CLIENT], None) for k in range(3)]
     config = fedavg.TrainConfig(rounds=5, **settings)
     serve_to(device_python, tmp_path, autoencoder, data, config, unlabelled)
-    assert_allclose(saved_weights("served"), saved_weights("run"), atol=1e-4)
+    assert_same_weights("served", "run", 1e-4)
 
 
 @pytest.mark.slow
@@ -153,7 +161,7 @@ def test_a_recommender_learns_and_runs_on_devices_with_adam(device_python, tmp_p
     own = [np.flatnonzero(k == CLIENT) for k in range(3)]
     examples = [(rows(IDS, chosen), liked[chosen]) for chosen in own]
     serve_to(device_python, tmp_path, recommender, data, fedavg.TrainConfig(**settings), examples)
-    assert_allclose(saved_weights("served"), saved_weights("run"), atol=1e-4)
+    assert_same_weights("served", "run", 1e-4)
 
 
 def test_a_lookup_layer_learns_and_exports():
@@ -195,8 +203,7 @@ def test_compiled_losses_weights_and_metrics_are_kerass_own():
         return model
 
     y = {"kind": CLASSES, "size": X[:, :1] * 3}
-    data, ours, theirs = data_of(X, y, "any", CLIENT * 0), build(), build()
-    theirs.set_weights(ours.get_weights())
+    data, (ours, theirs) = data_of(X, y, "any", CLIENT * 0), twins(build)
     result = train(data, ours, "run", task="compiled", local_epochs=3, batch_size=math.inf)
     for _ in range(3):
         theirs.train_on_batch(X[:600], rows(y, slice(600)))
@@ -241,15 +248,9 @@ def test_a_rare_class_that_is_never_found_is_said_and_class_weights_find_it(capl
 
 
 def test_class_weights_take_kerass_step():
-    ours, theirs, weights = small_mlp(), small_mlp(), {0: 3.0, 1: 1.0, 2: 0.5}
-    theirs.set_weights(ours.get_weights())
-    train(
-        data_of(X, CLASSES, None, CLIENT * 0),
-        ours,
-        "run",
-        algorithm="fedsgd",
-        class_weights=weights,
-    )
+    (ours, theirs), weights = twins(), {0: 3.0, 1: 1.0, 2: 0.5}
+    data = data_of(X, CLASSES, None, CLIENT * 0)
+    train(data, ours, "run", algorithm="fedsgd", class_weights=weights)
     theirs.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(True))
     theirs.train_on_batch(X[:600], CLASSES[:600], class_weight=weights)
     assert_allclose(flat(ours.get_weights()), flat(theirs.get_weights()), atol=1e-6)

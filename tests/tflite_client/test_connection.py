@@ -50,7 +50,7 @@ def test_a_client_joins_through_a_forward_proxy(tmp_path, monkeypatch):
     serve_beside(
         work, tmp_path / "run", "linear", data.spec, config, clients_per_round=1, **secrets
     )
-    assert [row["examples"] for row in csv_rows(tmp_path / "run/metrics.csv")] == ["20", "20"]
+    assert [row["examples"] for row in csv_rows("run/metrics.csv")] == ["20", "20"]
     assert len(tunnels) > 8
     assert TOKEN not in "".join(tunnels)
 

@@ -2,12 +2,11 @@
 
 import json
 import os
-import types
 
 import numpy as np
 import pytest
 from serving import JAVA, Processes, rewriting_proxy, serve_beside, sites, wiretap
-from support import assert_refused, held_by, patients, run, wait_for
+from support import assert_refused, held_by, patients, run, stored, wait_for
 
 import tff_fedavg as fedavg
 from tflite_client.__main__ import main
@@ -32,8 +31,7 @@ REFUSING = {
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _a_sites_files(tmp_path):
     TABLE.to_csv("a.csv", index=False)
     (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
 
@@ -92,9 +90,8 @@ def test_each_key_holds_against_a_server_that_asks_for_more(is_typed, tmp_path, 
 
 def test_a_site_goes_by_how_a_report_is_sent_and_not_by_what_the_server_claims(tmp_path):
     def work(url):
-        server = types.SimpleNamespace(port=url.rpartition(":")[2])
         with rewriting_proxy(
-            server, lambda task: task | {"protection": {"hidden": "masked"}}, {"/v1/terms"}
+            url, lambda task: task | {"protection": {"hidden": "masked"}}, {"/v1/terms"}
         ) as proxy:
             assert client(proxy.url, "a", require_hidden_updates=True) == 2
         assert {line["kind"] for line in audit("a")} == {"checkin", "withdrawal", "decline"}
@@ -122,7 +119,7 @@ def test_other_columns_are_not_named_and_only_shared_values_leave(tmp_path):
     wire = serving(work, tmp_path, False, {"clients_per_round": 2})
     assert [word in wire for word in (b"hiv", b"vegan", b"east")] == [False, False, True]
     assert b"dose" not in (tmp_path / "a/audit.jsonl").read_bytes().partition(b"survey/votes")[0]
-    schema = json.loads((tmp_path / "run/schema.json").read_text())
+    schema = stored("run/schema.json")
     assert schema["columns"][1] == {
         "name": "ward",
         "kind": "category",

@@ -1,7 +1,5 @@
 """What Keras's `fit` can do: weights, steps, schedules, early stops, masks and mixed precision."""
 
-import json
-
 import keras
 import numpy as np
 import pandas as pd
@@ -9,19 +7,25 @@ import pytest
 from numpy.testing import assert_allclose
 from serving import serve_to
 from sklearn import metrics
-from support import blobs, command, csv_rows, flat, saved_weights, small_mlp, train
+from support import (
+    assert_same_weights,
+    blobs,
+    command,
+    csv_rows,
+    flat,
+    load,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+    twins,
+)
 
 import tff_fedavg as fedavg
 from tflite_client import Trainer, randomness
 
 L = keras.layers
 CROSS_ENTROPY = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-
-
-def twins(build=small_mlp):
-    ours, theirs = build(), build()
-    theirs.set_weights(ours.get_weights())
-    return ours, theirs
 
 
 def fit(model, batches, rate=0.1, loss=CROSS_ENTROPY):
@@ -76,7 +80,7 @@ def tagger(input_shape=(6, 2), num_classes=2):
 def test_sequences_of_unequal_length_are_padded_and_masked(tmp_path):
     (x, y, client), (ours, theirs) = sequences((14,)), twins(tagger)
     np.savez(tmp_path / "data.npz", x=np.array(x, object), y=np.array(y, object), client=client)
-    data = fedavg.load_data(fedavg.DataConfig(dataset=tmp_path / "data.npz"))
+    data = load("data.npz")
     train(data, ours, tmp_path / "run", batch_size=np.inf)
     padded = [keras.utils.pad_sequences(one, 6, "float32", "post") for one in (x, y)]
     masked = keras.Sequential([L.Input((6, 2)), L.Masking(), theirs])
@@ -88,7 +92,7 @@ def test_sequences_of_unequal_length_are_padded_and_masked(tmp_path):
         fedavg.from_arrays([[1, 0], [2]], [0, 1])
     np.savez(tmp_path / "code.npz", x=np.array([print, len], object), y=[0, 1])
     with pytest.raises(fedavg.FedAvgError, match="holds Python objects"):
-        fedavg.load_data(fedavg.DataConfig(dataset=tmp_path / "code.npz"))
+        load("code.npz")
 
 
 def test_devices_take_weights_steps_schedules_and_short_sequences(tmp_path, device_python):
@@ -100,9 +104,7 @@ def test_devices_take_weights_steps_schedules_and_short_sequences(tmp_path, devi
     x, y = (np.array(one, object) for one in (x, y))
     own = [({"x": x[at], "sample_weight": weights[at]}, y[at]) for at in (slice(14), slice(14, 23))]
     serve_to(device_python, tmp_path, tagger, data, fedavg.TrainConfig(**settings), own)
-    assert_allclose(
-        saved_weights(tmp_path / "served"), saved_weights(tmp_path / "simulated"), atol=1e-5
-    )
+    assert_same_weights("served", "simulated", 1e-5)
 
 
 def test_a_row_of_weight_0_counts_nowhere(tmp_path, java):
@@ -133,11 +135,9 @@ def test_a_plateau_and_on_round_stop_a_run_and_leave_its_folder_whole(tmp_path):
     ]
     for _ in range(2):  # It stays stopped.
         command("train", *flags)
-        scores = [
-            float(row["validation_accuracy"]) for row in csv_rows(tmp_path / "run/metrics.csv")
-        ]
+        scores = [float(row["validation_accuracy"]) for row in csv_rows("run/metrics.csv")]
         assert len(scores) == np.argmax(scores) + 1 + 4
-    assert json.loads((tmp_path / "run/summary.json").read_text())["rounds"] == len(scores)
+    assert stored("run/summary.json")["rounds"] == len(scores)
     data, folder = fedavg.from_arrays(**blobs()), tmp_path / "asked"
     result = fedavg.train(
         data, small_mlp, None, folder, on_round=lambda m: m.round > 2 and m.stop()
@@ -155,7 +155,7 @@ def test_a_class_for_each_pixel(tmp_path, device_python):
     assert result.metrics["iou"] == pytest.approx(metrics.jaccard_score(*pair, average="macro"))
     assert result.metrics["dice"] == pytest.approx(metrics.f1_score(*pair, average="macro"))
     serve_to(device_python, tmp_path, None, data, fedavg.TrainConfig(rounds=4))
-    assert_allclose(saved_weights(tmp_path / "served"), flat(result.model.get_weights()), atol=1e-5)
+    assert_allclose(saved_weights("served"), flat(result.model.get_weights()), atol=1e-5)
 
 
 def test_mixed_precision_starts_from_a_weights_file_trains_and_exports(tmp_path):

@@ -1,15 +1,15 @@
 """What a table gets with no tuning, in a simulation and on devices."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from serving import JAVA, Processes, assert_all_finish, serve_beside, sites
+from serving import serve_beside, serve_tables, sites
 from sklearn import ensemble, linear_model
-from support import blobs, command, csv_rows, patients, saved_weights
+from support import blobs, command, csv_rows, patients, saved_weights, stored
 
 import tff_fedavg as fedavg
 from tff_fedavg.config.settings import unchosen
@@ -25,11 +25,6 @@ SCHEMA = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def table(count=900, sites=3):
     """Thresholds and an interaction, which no linear model finds."""
     random = np.random.default_rng(0)
@@ -38,9 +33,8 @@ def table(count=900, sites=3):
     return pd.DataFrame({"site": np.arange(count) % sites, "a": a, "b": b, "y": y.round(3)})
 
 
-def stored(name="run", file="config"):
-    with open(f"{name}/{file}.json") as stream:
-        return json.load(stream)
+def config_of(folder="run"):
+    return stored(f"{folder}/config.json")
 
 
 def test_it_is_as_good_as_boosted_trees_where_a_linear_model_fails(caplog):
@@ -54,7 +48,7 @@ def test_it_is_as_good_as_boosted_trees_where_a_linear_model_fails(caplog):
         model.fit(x[~is_test], y[~is_test]).score(x[is_test], y[is_test])
         for model in (linear_model.Ridge(), ensemble.HistGradientBoostingRegressor())
     )
-    assert linear + 0.5 < trees - 0.03 < stored(file="summary")["metrics"]["r2"]
+    assert linear + 0.5 < trees - 0.03 < stored("run/summary.json")["metrics"]["r2"]
     assert "gets --model=tabular --algorithm=fedsgd" in caplog.text
     fedavg.export_run("run", "bundle", inference=True)
 
@@ -75,8 +69,11 @@ def test_the_linear_path_converges_to_scikit_learns_logistic_regression():
 def test_once_a_part_is_named_the_papers_defaults_hold(flag):
     table(90).to_csv("a.csv", index=False)
     command("train", *FLAGS, flag, "--rounds=0", "--output_dir=run")
-    found = stored()["train"]
-    assert (stored()["model"]["source"], stored()["defaults"]) == ("2nn", {"client_fraction": 1})
+    found = config_of()["train"]
+    assert (config_of()["model"]["source"], config_of()["defaults"]) == (
+        "2nn",
+        {"client_fraction": 1},
+    )
     assert (found["batch_size"], found["learning_rate"], found["server_optimizer"]) == (
         10,
         0.1,
@@ -106,8 +103,8 @@ def test_adam_gets_its_own_rate_unless_one_is_given():
     assert weights("a") == weights("b", learning_rate=0.001) != weights("c", learning_rate=0.1)
     config = fedavg.TrainConfig(rounds=0, client_optimizer="adam")
     fedavg.serve("linear", data.spec, config, fedavg.ServeConfig(port=0, stay_seconds=0), "run")
-    assert stored()["train"]["learning_rate"] == 0.001
-    record, given = stored("c") | {"round": 1}, {"client_optimizer": "adam"}
+    assert config_of()["train"]["learning_rate"] == 0.001
+    record, given = config_of("c") | {"round": 1}, {"client_optimizer": "adam"}
     assert start.inherited_settings(record, given, None)["learning_rate"] == 0.1
     record["train"]["client_optimizer"] = "sgd"
     assert "learning_rate" not in start.inherited_settings(record, given, None)
@@ -131,10 +128,9 @@ def test_a_run_resumes_with_the_settings_that_it_began_with():
     assert (saved_weights("run") == saved_weights("unbroken")).all()
     old = "--model=2nn", "--client_fraction=0.1", "--split_by=rows", "--output_dir=old"
     command("train", *FLAGS, *old, "--rounds=1")
-    record = stored("old")  # As release 0.2.0 wrote it.
+    record = config_of("old")  # As release 0.2.0 wrote it.
     del record["defaults"], record["data"]["split_by"], record["preprocessing"]["split_by"]
-    with open("old/config.json", "w") as file:
-        json.dump(record, file)
+    Path("old/config.json").write_text(json.dumps(record))
     command("train", *FLAGS, "--rounds=2", "--output_dir=old")
     assert [row["clients"] for row in csv_rows("old/metrics.csv")] == ["1", "1"]
 
@@ -168,23 +164,12 @@ def test_no_bins_edge_is_one_rows_value():
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_python_and_java_devices_give_the_simulations_weights(is_hidden, tmp_path):
     rows = patients(240).assign(site=np.resize(list("abc"), 240), seen=lambda t: t.seen.astype(str))
-    tables = {name: own.drop(columns="site") for name, own in rows.groupby("site")}
-    in_java = tables.pop("b") if JAVA else None
-
-    def work(url):
-        with Processes(tmp_path) as processes, ThreadPoolExecutor(1) as thread:
-            others = thread.submit(sites, url, tables, tmp_path)
-            if JAVA:
-                own = json.loads(in_java.to_json(orient="records"))
-                assert_all_finish(JAVA().client(processes, url, "b", own))
-            return others.result()
-
     flags = fedavg.DataConfig(label_column="outcome", text_columns="note")
     config = fedavg.TrainConfig(rounds=5, secure_aggregation=is_hidden)
-    serve_beside(work, tmp_path / "served", None, flags, config, clients_per_round=3)
+    serve_tables(tmp_path, rows, flags, config, java="b")
     flags = fedavg.DataConfig(schema="served/schema.json", test_fraction=0)
     fedavg.train(fedavg.from_dataframe(rows, None, "site", config=flags), None, config, "run")
-    assert stored("served")["model"]["source"] == "tabular"
+    assert config_of("served")["model"]["source"] == "tabular"
     difference = np.abs(saved_weights("served") - saved_weights("run"))
     # Adam takes a whole step along a gradient that is only rounding.
     assert np.quantile(difference, 0.99) < 1e-4
@@ -199,21 +184,20 @@ def test_a_served_run_from_it_keeps_the_servers_optimiser_or_else_drops_its_step
     for flags, expected in (([], (1, "proximal_adam")), (["--local_epochs=2"], (0.1, "sgd"))):
         serving = "--initial_run=run", "--rounds=0", "--port=0", f"--output_dir={expected[1]}"
         command("serve", *serving, *flags)
-        found = stored(expected[1])
+        found = config_of(expected[1])
         assert (found["train"]["learning_rate"], found["train"]["server_optimizer"]) == expected
         assert found["serve"]["device_test_fraction"] == 0.2
 
 
 def private_table(users):
-    with open("schema.json", "w") as file:
-        json.dump(SCHEMA, file)
+    Path("schema.json").write_text(json.dumps(SCHEMA))
     return table(10 * users, users).assign(y=lambda t: 1 * (t.a - t.b > 0.3))
 
 
 def test_under_dp_it_chooses_the_rounds_and_the_clip_and_learns():
     private_table(100).to_csv("a.csv", index=False)
     command("train", *FLAGS, "--schema=schema.json", "--dp_target_epsilon=4", "--output_dir=run")
-    summary, chosen = stored(file="summary"), stored()["defaults"]
+    summary, chosen = stored("run/summary.json"), config_of()["defaults"]
     assert (summary["rounds"], chosen["dp_clip"]) == (140, 0.6)
     assert 3.99 < summary["epsilon"] <= 4
     assert summary["final_accuracy"] > 0.9
@@ -237,6 +221,6 @@ def test_served_under_dp_it_counts_the_fleet_and_learns(cohort, chosen, tmp_path
         fedavg.TrainConfig(dp_target_epsilon=8),
         clients_per_round=cohort,
     )
-    assert stored()["defaults"].items() >= chosen.items()
-    assert stored(file="summary")["epsilon"] <= 8
+    assert config_of()["defaults"].items() >= chosen.items()
+    assert stored("run/summary.json")["epsilon"] <= 8
     assert np.mean(fedavg.predict("run", rows)["prediction"].astype(int) == rows["y"]) > 0.7

@@ -217,9 +217,7 @@ def test_a_proxy_without_a_token_is_refused_and_the_server_can_stay(tmp_path, ca
         work, tmp_path / "run", small_mlp, data.spec, config, clients_per_round=1, stay_seconds=5
     )
     assert "there is no enrolment token" in caplog.text
-    assert (
-        np.load(tmp_path / "own/weights.npy") == np.load(tmp_path / "run/bundle/weights.npy")
-    ).all()
+    assert (np.load("own/weights.npy") == np.load("run/bundle/weights.npy")).all()
 
 
 def test_the_operator_pauses_rolls_back_and_resumes_in_a_browser(server, page):

@@ -183,22 +183,22 @@ def test_the_status_page_shows_client_ids_as_text(server, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_restart_keeps_committed_rounds_and_forgets_the_open_one(tmp_path, monkeypatch):
+def test_a_restart_keeps_committed_rounds_and_forgets_the_open_one(
+    tmp_path, monkeypatch, processes
+):
     monkeypatch.setenv("TFF_FEDAVG_EXPORT_CACHE", "")  # The second server exports anew.
-    with Processes(tmp_path) as processes:
-        server = processes.serve(*flags(tmp_path))
-        server.rows = rows = lambda: csv_rows(tmp_path / "run/metrics.csv")
-        first, second = devices(server, "a", "b")
-        start = first.weights()
-        commit(server, first, second)
-        (unfinished,) = devices(server, "c")
-        assert unfinished.report(np.full(SIZE, 0.02)) == ACCEPTED
-        server.kill()
-        server.wait()
-        server = processes.serve(*flags(tmp_path), port=server.port)
-        server.rows = rows
-        assert second.report(np.zeros(SIZE)) == unfinished.report(np.zeros(SIZE)) == (410, "stale")
-        again = devices(server, "c", "d")
-        assert (again[0].task["round"], again[0].task["bundle"]) == (2, first.task["bundle"])
-        commit(server, *again)
-        assert_allclose(newest_weights(server) - start, 0.008, atol=1e-7)
+    server = processes.serve(*flags(tmp_path))
+    server.rows = rows = lambda: csv_rows("run/metrics.csv")
+    first, second = devices(server, "a", "b")
+    start = first.weights()
+    commit(server, first, second)
+    (unfinished,) = devices(server, "c")
+    assert unfinished.report(np.full(SIZE, 0.02)) == ACCEPTED
+    server.crash()
+    server = processes.serve(*flags(tmp_path), port=server.port)
+    server.rows = rows
+    assert second.report(np.zeros(SIZE)) == unfinished.report(np.zeros(SIZE)) == (410, "stale")
+    again = devices(server, "c", "d")
+    assert (again[0].task["round"], again[0].task["bundle"]) == (2, first.task["bundle"])
+    commit(server, *again)
+    assert_allclose(newest_weights(server) - start, 0.008, atol=1e-7)

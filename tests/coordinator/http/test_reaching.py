@@ -24,7 +24,9 @@ CUT = 30_000
 
 
 @pytest.mark.slow
-def test_a_server_makes_its_own_credentials_and_prints_the_line_for_sites(tmp_path, java):
+def test_a_server_makes_its_own_credentials_and_prints_the_line_for_sites(
+    tmp_path, java, processes
+):
     def start(port=0):
         # This name is not on the list of loopback's, though it leads there.
         server = processes.serve(*FLAGS, "--clients_per_round=2", "--host=127.1", port=port)
@@ -35,27 +37,23 @@ def test_a_server_makes_its_own_credentials_and_prints_the_line_for_sites(tmp_pa
         return [f"{flag}={changes.get(flag[2:], value)}" for flag, value in own.items()]
 
     np.savez(tmp_path / "own.npz", x=X, y=Y)
-    with Processes(tmp_path) as processes:
-        first, printed = start()
-        first.kill()
-        first.wait()
-        server, again = start(first.port)
-        assert again == printed
-        own = printed | {"--dataset": tmp_path / "own.npz", "--cache_dir": tmp_path / "cache"}
-        assert_refused(cli("client", *words(pin="0" * 64)), "is not that of --pin")
-        assert_refused(cli("client", *words(token="x" * 20)), "refused the enrolment token")
-        unpinned = [word for word in words() if "--pin" not in word]
-        assert_refused(cli("client", *unpinned), "is not trusted")
+    first, printed = start()
+    first.crash()
+    server, again = start(first.port)
+    assert again == printed
+    own = printed | {"--dataset": tmp_path / "own.npz", "--cache_dir": tmp_path / "cache"}
+    assert_refused(cli("client", *words(pin="0" * 64)), "is not that of --pin")
+    assert_refused(cli("client", *words(token="x" * 20)), "refused the enrolment token")
+    unpinned = [word for word in words() if "--pin" not in word]
+    assert_refused(cli("client", *unpinned), "is not trusted")
 
-        def phone(pin):
-            return java.client(
-                processes, own["--server"], "phone", X, Y, token=own["--token"], pin=pin
-            )
+    def phone(pin):
+        return java.client(processes, own["--server"], "phone", X, Y, token=own["--token"], pin=pin)
 
-        assert (misled := phone("0" * 64)).wait(60) == 1
-        assert "certificate is not trusted" in misled.output()
-        program = Path(sys.executable).with_name("tff-fedavg-client")
-        assert_all_finish(processes.start(program, *words()), phone(own["--pin"]), server)
+    assert (misled := phone("0" * 64)).wait(60) == 1
+    assert "certificate is not trusted" in misled.output()
+    program = Path(sys.executable).with_name("tff-fedavg-client")
+    assert_all_finish(processes.start(program, *words()), phone(own["--pin"]), server)
     secrets = [tmp_path / "run/credentials" / name for name in ("token", "server.pem")]
     assert {stat.S_IMODE(path.stat().st_mode) for path in secrets} == {0o600}
     for path in set((tmp_path / "run").rglob("*")) - set(secrets):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from browsing import PHONE, cells, press, shows
-from serving import Device, Processes, assert_all_finish, request, sites, wiretap
+from serving import Device, assert_all_finish, request, sites, wiretap
 from support import command, csv_rows, wait_for
 
 pytestmark = pytest.mark.slow
@@ -19,12 +19,6 @@ X = np.random.default_rng(0).normal(size=(60, 2)).astype("f4")
 Y = (X[:, 0] > 0).astype(int)
 RIGHT, NOTHING = np.array([-1, 1, 0, 0, 0, 0]), np.zeros(6)
 """Changes to a linear model's weights."""
-
-
-@pytest.fixture
-def processes(tmp_path):
-    with Processes(tmp_path) as processes:
-        yield processes
 
 
 def serve(processes, *flags, port=0):
@@ -50,8 +44,7 @@ def commit(server, **changes):
 
 
 def restarted(server, start):
-    server.kill()
-    server.wait()
+    server.crash()
     return start(server.port)
 
 
@@ -143,7 +136,7 @@ def test_the_key_a_pause_and_a_rollback_by_keyboard(page, processes, tmp_path):
         "Roll back to round 2? This undoes the 3 rounds after it, and any that finish meanwhile."
     ]
     assert healthy.report(NOTHING) == (410, "late")
-    assert (len(csv_rows(tmp_path / "run/metrics.csv")), status(server)["incidents"]) == (2, [])
+    assert (len(csv_rows("run/metrics.csv")), status(server)["incidents"]) == (2, [])
 
     page.expect(page.locator("#chart svg")).to_have_count(1)
     page.keyboard.press("Shift+Tab")

@@ -1,6 +1,6 @@
 """Homomorphic rounds, with a real key holder."""
 
-import json
+import functools
 import re
 import sys
 
@@ -8,8 +8,19 @@ import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_allclose
-from serving import TOKEN, Device, Processes, assert_all_finish, fleet, serve_beside, sites, wiretap
-from support import COMMAND, blobs, csv_rows, patients, saved_weights, small_mlp, train, wait_for
+from serving import TOKEN, Device, assert_all_finish, fleet, serve_beside, sites, wiretap
+from support import (
+    COMMAND,
+    assert_same_weights,
+    blobs,
+    csv_rows,
+    patients,
+    saved_weights,
+    small_mlp,
+    stored,
+    train,
+    wait_for,
+)
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.attempt import Refusal
@@ -60,90 +71,65 @@ def traces_of_the_secret_key(folder):
 
 
 @pytest.mark.slow
-def test_four_clients_reach_the_simulators_weights_through_an_outage(tmp_path):
-    with Processes(tmp_path) as processes:
-        holder = key_holder(processes)
-        flags = "--model=2nn --input_shape=5 --num_classes=3 --clients_per_round=4 --rounds=2"
-        flags += " --device_test_fraction=0"
-        server = processes.serve(*flags.split(), f"--key_holder={holder.url}", "--stay_seconds=60")
-        assert Device(server, "java").check_in()["missing"] == ["homomorphic", "wide_grid"]
-        Keys(tmp_path / "forged", 2)
-        forged = PublicKey.from_file(tmp_path / "forged/public.key")
-        with pytest.raises(fedavg.FedAvgError, match="nothing was sent"):
-            DeviceClient(
-                Connection(server.url), "x", DATA.train.examples(0), tmp_path, public_key=forged
-            ).run()
+def test_four_clients_reach_the_simulators_weights_through_an_outage(tmp_path, processes):
+    holder = key_holder(processes)
+    flags = "--model=2nn --input_shape=5 --num_classes=3 --clients_per_round=4 --rounds=2"
+    flags += " --device_test_fraction=0"
+    server = processes.serve(*flags.split(), f"--key_holder={holder.url}", "--stay_seconds=60")
+    assert Device(server, "java").check_in()["missing"] == ["homomorphic", "wide_grid"]
+    Keys(tmp_path / "forged", 2)
+    forged = PublicKey.from_file(tmp_path / "forged/public.key")
+    with pytest.raises(fedavg.FedAvgError, match="nothing was sent"):
+        DeviceClient(
+            Connection(server.url), "x", DATA.train.examples(0), tmp_path, public_key=forged
+        ).run()
 
-        def start(place, source):
-            name, examples = DATA.train.client_ids[place], DATA.train.examples(place)
-            return processes.python_client(
-                sys.executable, server.url, name, *examples, f"--key_holder={source}"
-            )
+    def start(place, source):
+        name, examples = DATA.train.client_ids[place], DATA.train.examples(place)
+        return processes.python_client(
+            sys.executable, server.url, name, *examples, f"--key_holder={source}"
+        )
 
-        clients = [start(place, holder.url) for place in range(3)]
-        wait_for(lambda: all("accepted" in client.output() for client in clients))
-        holder.kill()
-        holder.wait()
-        clients.append(start(3, tmp_path / "keys/public.key"))
-        wait_for(lambda: "waits for the key holder" in server.output())
-        holder = key_holder(processes, holder.port)
-        assert_all_finish(*clients)
-        wait_for((tmp_path / "run/summary.json").exists)
-        needles = traces_of_the_secret_key(tmp_path / "keys")
-        assert holds(holder, needles[1:])
-        assert not holds(server, needles)
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    clients = [start(place, holder.url) for place in range(3)]
+    wait_for(lambda: all("accepted" in client.output() for client in clients))
+    holder.crash()
+    clients.append(start(3, tmp_path / "keys/public.key"))
+    wait_for(lambda: "waits for the key holder" in server.output())
+    holder = key_holder(processes, holder.port)
+    assert_all_finish(*clients)
+    wait_for((tmp_path / "run/summary.json").exists)
+    needles = traces_of_the_secret_key(tmp_path / "keys")
+    assert holds(holder, needles[1:])
+    assert not holds(server, needles)
+    rows = csv_rows("run/metrics.csv")
     assert [(row["examples"], row["abandoned"]) for row in rows] == [("146", "0")] * 2
     assert all(client.output().count("report was accepted") == 2 for client in clients)
     expected = train(DATA, "2nn", tmp_path / "simulated", rounds=2, homomorphic=True)
     step = 1024 / (homomorphic.LARGEST_SUM // 4) / 20
-    assert_allclose(
-        saved_weights(tmp_path / "run"), saved_weights(expected.output_dir), rtol=0, atol=step
-    )
+    assert_allclose(saved_weights("run"), saved_weights(expected.output_dir), rtol=0, atol=step)
     assert float(rows[1]["train_loss"]) == pytest.approx(expected.history[1].train_loss, 1e-5)
     assert int(rows[1]["bytes_up"]) == pytest.approx(expected.history[1].bytes_up, 0.01)
 
 
 @pytest.mark.parametrize("is_private", [True, False])
-def test_it_works_with_dps_clip_and_with_evaluation(is_private, tmp_path):
+def test_it_works_with_dps_clip_and_with_evaluation(is_private, tmp_path, processes):
     settings = {"dp_noise_multiplier": 0, "dp_clip": 0.05} if is_private else {}
-    with Processes(tmp_path) as processes:
-        holder = key_holder(processes)
-        work = fleet(DATA, tmp_path, public_key=PublicKey.from_file(tmp_path / "keys/public.key"))
-        config = fedavg.TrainConfig(rounds=2, **settings)
-        server = {"key_holder": holder.url, "device_test_fraction": 0 if is_private else 0.3}
-        with pytest.raises(fedavg.FedAvgError, match="only sums of 3 or more"):
-            serve_beside(
-                work,
-                tmp_path / "run",
-                small_mlp,
-                DATA.spec,
-                config,
-                clients_per_round=2,
-                min_reports=2,
-                **server,
-            )
-        with pytest.raises(fedavg.FedAvgError, match="could overflow"):
-            serve_beside(
-                work,
-                tmp_path / "run",
-                small_mlp,
-                DATA.spec,
-                config,
-                clients_per_round=17_000,
-                **server,
-            )
-        serve_beside(
-            work, tmp_path / "run", small_mlp, DATA.spec, config, clients_per_round=4, **server
-        )
+    holder = key_holder(processes)
+    work = fleet(DATA, tmp_path, public_key=PublicKey.from_file(tmp_path / "keys/public.key"))
+    config = fedavg.TrainConfig(rounds=2, **settings)
+    server = {"key_holder": holder.url, "device_test_fraction": 0 if is_private else 0.3}
+    serve = functools.partial(serve_beside, work, tmp_path / "run", small_mlp, DATA.spec, config)
+    with pytest.raises(fedavg.FedAvgError, match="only sums of 3 or more"):
+        serve(clients_per_round=2, min_reports=2, **server)
+    with pytest.raises(fedavg.FedAvgError, match="could overflow"):
+        serve(clients_per_round=17_000, **server)
+    serve(clients_per_round=4, **server)
     if is_private:
         expected = train(DATA, small_mlp, tmp_path / "simulated", rounds=2, **settings)
-        assert_allclose(
-            saved_weights(tmp_path / "run"), saved_weights(expected.output_dir), atol=1e-6
-        )
+        assert_same_weights("run", expected.output_dir, 1e-6)
     else:
         assert holder.output().count("Decrypted the sum of 4") == 4
-        assert json.loads((tmp_path / "run/summary.json").read_text())["final_accuracy"] > 0.4
+        assert stored("run/summary.json")["final_accuracy"] > 0.4
 
 
 def test_the_key_holder_decrypts_one_sum_a_round_of_enough_updates(tmp_path):
@@ -176,36 +162,25 @@ def test_the_key_holder_decrypts_one_sum_a_round_of_enough_updates(tmp_path):
 
 
 def test_a_survey_is_summed_under_encryption_and_the_key_holder_gets_no_enrolment_token(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, processes
 ):
     table = patients().drop(columns=["code", "note", "seen"])
     tables = {str(k): own.drop(columns="site") for k, (_, own) in enumerate(table.groupby("site"))}
     monkeypatch.setenv("TFF_FEDAVG_TOKEN", TOKEN)
-    with Processes(tmp_path) as processes:
-        holder = key_holder(processes)
-        key = PublicKey.from_file(tmp_path / "keys/public.key")
-        with wiretap(holder.url) as (tapped, heard):
-            data, config = fedavg.DataConfig(label_column="outcome"), fedavg.TrainConfig(rounds=1)
-
-            def work(url):
-                return sites(url, tables, tmp_path, token=TOKEN, public_key=key)
-
-            said = serve_beside(
-                work,
-                tmp_path / "run",
-                "linear",
-                data,
-                config,
-                clients_per_round=3,
-                key_holder=tapped,
-            )
-        assert holder.output().count("Decrypted the sum of 3") == 3
+    holder = key_holder(processes)
+    key = PublicKey.from_file(tmp_path / "keys/public.key")
+    data, config = fedavg.DataConfig(label_column="outcome"), fedavg.TrainConfig(rounds=1)
+    work = functools.partial(sites, sources=tables, folder=tmp_path, token=TOKEN, public_key=key)
+    serve = functools.partial(serve_beside, work, tmp_path / "run", "linear", data, config)
+    with wiretap(holder.url) as (tapped, heard):
+        said = serve(clients_per_round=3, key_holder=tapped)
+    assert holder.output().count("Decrypted the sum of 3") == 3
     assert set(said.values()) == {1}
     assert not any(TOKEN.encode() in stream for stream in heard)
-    weight = json.loads((tmp_path / "run/schema.json").read_text())["columns"][0]
+    weight = stored("run/schema.json")["columns"][0]
     assert (weight["mean"], weight["scale"]) == pytest.approx(
         (table["weight"].mean(), table["weight"].std(ddof=0)), 1e-9
     )
     monkeypatch.setenv("TFF_FEDAVG_KEY_HOLDER_TOKEN", TOKEN)
     with pytest.raises(fedavg.FedAvgError, match="one of its own"):
-        serve_beside(work, tmp_path / "run", "linear", data, config, key_holder=tapped)
+        serve(key_holder=tapped)

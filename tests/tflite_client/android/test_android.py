@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from serving import TOKEN, Processes, assert_all_finish, rewriting_proxy, tls_flags
+from serving import TOKEN, assert_all_finish, rewriting_proxy, tls_flags
 from support import (
+    assert_same_weights,
     csv_rows,
     in_simulator,
     released_source,
@@ -119,40 +120,35 @@ def four_clients(digits):
 
 @pytest.mark.slow
 def test_java_and_python_train_one_model_across_a_restart(
-    digits_main, device_python, digits, tmp_path
+    digits_main, device_python, digits, tmp_path, processes
 ):
     data = four_clients(digits)
     flags = ["--clients_per_round=4", "--rounds=12", "--quantization_bits=4", "--subsampling=2"]
     flags += tls_flags(tmp_path)
-    with Processes(tmp_path) as processes:
-        server = processes.serve(*flags)
-        clients = mixed_clients(
-            processes, digits_main, device_python, server, data, tmp_path / "cert.pem"
-        )
-        wait_for(lambda: csv_rows(tmp_path / "run/metrics.csv"))
-        server.kill()
-        server.wait()
-        assert len(csv_rows(tmp_path / "run/metrics.csv")) < 12
-        assert_all_finish(processes.serve(*flags, port=server.port), *clients)
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    server = processes.serve(*flags)
+    clients = mixed_clients(
+        processes, digits_main, device_python, server, data, tmp_path / "cert.pem"
+    )
+    wait_for(lambda: csv_rows("run/metrics.csv"))
+    server.crash()
+    assert len(csv_rows("run/metrics.csv")) < 12
+    assert_all_finish(processes.serve(*flags, port=server.port), *clients)
+    rows = csv_rows("run/metrics.csv")
     assert [row["examples"] for row in rows] == ["586"] * 12
     assert float(rows[-1]["test_accuracy"]) > 0.8
     final = Trainer(tmp_path / "run/bundle")
-    final.set_weights(saved_weights(tmp_path / "run"))
+    final.set_weights(saved_weights("run"))
     assert_allclose(
         np.fromfile(tmp_path / "0/logits", "<f4"), final.infer(digits[0][:1])[0], atol=1e-4
     )
 
 
-def test_java_and_python_share_secure_rounds_on_a_grid(digits_main, digits, tmp_path):
+def test_java_and_python_share_secure_rounds_on_a_grid(digits_main, digits, tmp_path, processes):
     """The first round has all 32 bits. In the second, a last bit of an update can move a level."""
     data = four_clients(digits)
-    with Processes(tmp_path) as processes:
-        flags = "--clients_per_round=4 --rounds=2 --secure_aggregation --quantization_bits=6"
-        server = processes.serve(*flags.split())
-        assert_all_finish(
-            server, *mixed_clients(processes, digits_main, sys.executable, server, data)
-        )
+    flags = "--clients_per_round=4 --rounds=2 --secure_aggregation --quantization_bits=6"
+    server = processes.serve(*flags.split())
+    assert_all_finish(server, *mixed_clients(processes, digits_main, sys.executable, server, data))
     settings = {"rounds": 2, "secure_aggregation": True, "quantization_bits": 6}
     expected = train(data, "2nn", tmp_path / "simulated", **settings)
     for number in (1, 2):
@@ -162,7 +158,7 @@ def test_java_and_python_share_secure_rounds_on_a_grid(digits_main, digits, tmp_
         )
         assert_allclose(served, simulated, atol=1e-5 if number == 1 else 1e-4)
         assert np.median(np.abs(served - simulated)) < 1e-6
-    rows = csv_rows(tmp_path / "run/metrics.csv")
+    rows = csv_rows("run/metrics.csv")
     assert rows[-1]["examples"] == "586"
     for name in ("train_loss", "cut_share"):
         assert float(rows[1][name]) == pytest.approx(expected.history[1].cells()[name], 0.01)
@@ -173,7 +169,7 @@ def test_java_and_python_share_secure_rounds_on_a_grid(digits_main, digits, tmp_
 
 @pytest.mark.parametrize("secure", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_releases_own_clients_finish_a_run(
-    secure, released_java, device_python, digits, tmp_path
+    secure, released_java, device_python, digits, tmp_path, processes
 ):
     (digits_main, source), data = released_java, four_clients(digits)
     real = sys.executable if secure else device_python  # Only the first has `cryptography`.
@@ -181,21 +177,20 @@ def test_the_releases_own_clients_finish_a_run(
     python.write_text(f'#!/bin/sh\nshift\ncd "{source}" && exec "{real}" "$@"\n')
     python.chmod(0o755)
     assert str(source) in run(python, "-I", "-c", "import tflite_client as t; print(t)").stdout
-    with Processes(tmp_path) as processes:
-        server = processes.serve(
-            "--clients_per_round=4",
-            "--rounds=2",
-            "--proximal_mu=0.1",
-            f"--secure_aggregation={secure}",
-        )
-        assert_all_finish(server, *mixed_clients(processes, digits_main, python, server, data))
+    server = processes.serve(
+        "--clients_per_round=4",
+        "--rounds=2",
+        "--proximal_mu=0.1",
+        f"--secure_aggregation={secure}",
+    )
+    assert_all_finish(server, *mixed_clients(processes, digits_main, python, server, data))
     expected = train(data, "2nn", tmp_path / "simulated", rounds=2, proximal_mu=0.1)
-    assert_allclose(saved_weights(tmp_path / "run"), saved_weights(expected.output_dir), atol=1e-5)
+    assert_same_weights("run", expected.output_dir, 1e-5)
 
 
 @pytest.mark.slow
 def test_both_clients_skip_unknown_keys_unless_they_are_required(
-    digits_main, device_python, digits, tmp_path
+    digits_main, device_python, digits, processes
 ):
     data = four_clients(digits)
 
@@ -208,24 +203,21 @@ def test_both_clients_skip_unknown_keys_unless_they_are_required(
             "required": list(message)[:1],
         }
 
-    with Processes(tmp_path) as processes:
-        flags = ["--clients_per_round=4", "--rounds=1", "--quantization_bits=8"]
-        server = processes.serve(*flags, "--over_selection=10")
-        for path in ([], ["compression"]):
+    flags = ["--clients_per_round=4", "--rounds=1", "--quantization_bits=8"]
+    server = processes.serve(*flags, "--over_selection=10")
+    for path in ([], ["compression"]):
 
-            def demanding(answer, path=path):
-                inner = functools.reduce(dict.get, path, answer)
-                if answer["status"] == "train":
-                    inner |= {"dither": 1, "required": ["dither"]}
-                return answer
+        def demanding(answer, path=path):
+            inner = functools.reduce(dict.get, path, answer)
+            if answer["status"] == "train":
+                inner |= {"dither": 1, "required": ["dither"]}
+            return answer
 
-            proxy = processes.enter_context(rewriting_proxy(server, demanding))
-            for client in mixed_clients(processes, digits_main, device_python, proxy, data):
-                assert client.wait(60) != 0
-                assert "requires 'dither'" in client.output()
-        assert not csv_rows(tmp_path / "run/metrics.csv")
-        proxy = processes.enter_context(rewriting_proxy(server, grown))
-        assert_all_finish(
-            server, *mixed_clients(processes, digits_main, device_python, proxy, data)
-        )
-    assert csv_rows(tmp_path / "run/metrics.csv")[0]["examples"] == "586"
+        proxy = processes.enter_context(rewriting_proxy(server, demanding))
+        for client in mixed_clients(processes, digits_main, device_python, proxy, data):
+            assert client.wait(60) != 0
+            assert "requires 'dither'" in client.output()
+    assert not csv_rows("run/metrics.csv")
+    proxy = processes.enter_context(rewriting_proxy(server, grown))
+    assert_all_finish(server, *mixed_clients(processes, digits_main, device_python, proxy, data))
+    assert csv_rows("run/metrics.csv")[0]["examples"] == "586"

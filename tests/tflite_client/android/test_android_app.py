@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import android_runtime
 import pytest
 from android_runtime import PROJECT, succeed
-from serving import TOKEN, Processes, assert_all_finish
+from serving import TOKEN, assert_all_finish
 from support import ROOT, csv_rows, train
 
 import tff_fedavg as fedavg
@@ -110,7 +110,7 @@ def test_the_apk_is_signed_aligned_small_and_asks_for_little(built):
     succeed("zipalign", "-c", "-p", 4, apk)
 
 
-def test_a_user_draws_joins_and_trains(built, java, digits, tmp_path):
+def test_a_user_draws_joins_and_trains(built, java, digits, tmp_path, processes):
     work, classes = built[2], tmp_path / "classes"
     test = PROJECT / "sample/src/test/java/org/tfffedavg/digits/ScreensTest.java"
     succeed("javac", "-proc:none", "-cp", f"{work}/classes:{java.class_path}", "-d", classes, test)
@@ -121,19 +121,14 @@ def test_a_user_draws_joins_and_trains(built, java, digits, tmp_path):
     )
     train(fedavg.from_arrays(*digits, [0] * len(digits[1])), "2nn", tmp_path / "first", rounds=2)
     (tmp_path / "token").write_text(TOKEN)
-    with Processes(tmp_path) as processes:
-        flags = [f"--initial_run={tmp_path}/first", f"--token_file={tmp_path}/token"]
-        flags += ["--device_test_fraction=0"]  # Which digits it held out would follow a random id.
-        server = processes.serve(
-            *flags, "--clients_per_round=1", "--rounds=3", "--learning_rate=0.01"
-        )
-        options = [f"-Dcoordinator={server.url}", f"-Dtoken={TOKEN}"]
-        options += [
-            f"--add-opens=java.base/{p}=ALL-UNNAMED" for p in ("java.io", "jdk.internal.access")
-        ]
-        runner = java.command(
-            "org.junit.runner.JUnitCore", *options, first=[classes, work / "classes"]
-        )
-        assert "OK (2 tests)" in succeed(*runner, f"{app.PACKAGE}.ScreensTest")
-        assert_all_finish(server)
-    assert [row["examples"] for row in csv_rows(tmp_path / "run/metrics.csv")] == ["2"] * 3
+    flags = [f"--initial_run={tmp_path}/first", f"--token_file={tmp_path}/token"]
+    flags += ["--device_test_fraction=0"]  # Which digits it held out would follow a random id.
+    server = processes.serve(*flags, "--clients_per_round=1", "--rounds=3", "--learning_rate=0.01")
+    options = [f"-Dcoordinator={server.url}", f"-Dtoken={TOKEN}"]
+    options += [
+        f"--add-opens=java.base/{p}=ALL-UNNAMED" for p in ("java.io", "jdk.internal.access")
+    ]
+    runner = java.command("org.junit.runner.JUnitCore", *options, first=[classes, work / "classes"])
+    assert "OK (2 tests)" in succeed(*runner, f"{app.PACKAGE}.ScreensTest")
+    assert_all_finish(server)
+    assert [row["examples"] for row in csv_rows("run/metrics.csv")] == ["2"] * 3

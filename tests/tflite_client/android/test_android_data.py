@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import blobs, patients, small_mlp, train
+from support import as_rows, blobs, load, patients, small_mlp, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.agreement import Agreement
@@ -34,10 +34,6 @@ def test_text_has_the_same_keys_and_words(java):
     assert found["keys"] == list(map(value_key, cells))
     assert found["codes"] == [codes.of(value_key(cell)) for cell in cells]
     assert found["words"] == [word_ids(value_key(cell)) for cell in cells]
-
-
-def as_rows(table):
-    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def untidy(count=300):
@@ -104,8 +100,8 @@ def assert_predicts_alike(java, folder, given, rows):
 
 def exported(folder, table, task="classification", **flags):
     table.to_csv(folder / "table.csv", index=False)
-    config = fedavg.DataConfig(dataset=str(folder / "table.csv"), client_column="site", **flags)
-    train(fedavg.load_data(config), "linear", folder / "run", task=task, learning_rate=0.01)
+    data = load(folder / "table.csv", client_column="site", **flags)
+    train(data, "linear", folder / "run", task=task, learning_rate=0.01)
     return fedavg.export_run(folder / "run", folder / "bundle").bundle
 
 

@@ -2,11 +2,10 @@
 
 import contextlib
 import datetime
-import json
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, stored
 
 from tflite_client.datasets import read_examples
 from tflite_client.errors import FedAvgError
@@ -16,7 +15,7 @@ from tflite_client.tables.options import Options, respelled
 from tflite_client.tables.preprocessing import Preprocessing
 from tflite_client.tables.summaries import read_labelled
 
-VECTORS = json.loads((ROOT / "tflite_client/android/src/test/resources/cells.json").read_text())
+VECTORS = stored(ROOT / "tflite_client/android/src/test/resources/cells.json")
 
 
 @pytest.fixture

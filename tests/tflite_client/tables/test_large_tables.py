@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+from support import load
 
 import tff_fedavg as fedavg
 from tflite_client.tables import arrow_text, file_formats, moments
@@ -50,7 +51,7 @@ def outcome(caplog, source, **options):
         if isinstance(source, pd.DataFrame):
             data = fedavg.from_dataframe(source, **options)
         else:
-            data = fedavg.load_data(fedavg.DataConfig(dataset=source, **options))
+            data = load(source, **options)
     except fedavg.FedAvgError as error:
         return str(error)
     return data.fingerprint, data.spec, data.held_out, list(caplog.messages)
@@ -82,7 +83,7 @@ def test_a_file_of_several_blocks_matches_pandas_and_names_a_late_fault(tmp_path
     frame.to_parquet(tmp_path / "t.parquet")
     assert path.stat().st_size > 2**22
     options = {"client_column": "user", "label_column": "label", "standardise": False}
-    x = fedavg.load_data(fedavg.DataConfig(dataset=path, test_fraction=0, **options)).train.x
+    x = load(path, test_fraction=0, **options).train.x
     expected = frame[list("abcd")].fillna(frame.b.mean())
     np.testing.assert_allclose(np.delete(x, 2, 1), expected, 1e-6)
     assert len({outcome(caplog, one)[0] for one in (path, tmp_path / "t.parquet", frame)}) == 1

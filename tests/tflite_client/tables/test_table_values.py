@@ -1,7 +1,6 @@
 """Tables that read without an error, and must not give a wrong model or prediction."""
 
 import cProfile
-import json
 import pstats
 import zipfile
 from pathlib import Path
@@ -14,7 +13,7 @@ from mlxtend import data as mlxtend
 from numpy.testing import assert_allclose
 from PIL import Image
 from sklearn import datasets
-from support import surveyed, train
+from support import stored, surveyed, train
 
 import tff_fedavg as fedavg
 from tflite_client.datasets import Source, read_examples
@@ -34,11 +33,6 @@ TABLE = pd.DataFrame(
         "label": (DOSES > 5000) * 1,
     }
 )
-
-
-@pytest.fixture(autouse=True)
-def _in_a_users_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def saved(table, name="new.csv", **options):
@@ -287,7 +281,7 @@ def test_real_rows_that_resemble_margins_are_kept_and_a_frames_index_follows():
     found = fedavg.predict("run", table)
     assert found.index.tolist() == list(range(60))
     assert_allclose(found["probability"], fedavg.predict("run", TABLE)["probability"])
-    assert json.loads(Path("run/schema.json").read_text())["format_version"] == 3
+    assert stored("run/schema.json")["format_version"] == 3
     without_codes = fedavg.from_dataframe(TABLE[["visit_date", "label"]], "label")
     assert without_codes.spec.preprocessing["format_version"] == 2
 

@@ -1,8 +1,6 @@
 """`serve --web` and `demo --web`, in real tabs."""
 
-import json
 import re
-import types
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,7 @@ from browsing import opened, shows
 from numpy.testing import assert_allclose
 from PIL import Image
 from serving import TOKEN, Processes, assert_all_finish, request, serve_beside, sites, wiretap
-from support import patients, saved_weights, wait_for
+from support import as_rows, assert_same_weights, by_site, patients, stored, wait_for
 
 import tff_fedavg as fedavg
 
@@ -51,7 +49,7 @@ def test_tabs_python_and_java_give_the_simulators_weights(tmp_path, java, is_mas
     data = fedavg.from_dataframe(table, client_column="site", config=flags)
     config = fedavg.TrainConfig(rounds=3, secure_aggregation=is_masked, learning_rate=0.1)
     fedavg.train(data, "2nn", config, tmp_path / "simulated")
-    own = {name: rows.drop(columns="site") for name, rows in table.groupby("site")}
+    own = by_site(table)
     files = {name: tmp_path / f"{name}.csv" for name in "ab"}
     for name, path in files.items():
         own[name].to_csv(path, index=False, encoding="cp1252" if name == "a" else "utf-8")
@@ -61,7 +59,7 @@ def test_tabs_python_and_java_give_the_simulators_weights(tmp_path, java, is_mas
             asked = []
             page.context.on("request", lambda one: asked.append(one.url))
             tabs = join(page, tapped, files)
-            phone = java.client(processes, url, "c", json.loads(own["c"].to_json(orient="records")))
+            phone = java.client(processes, url, "c", as_rows(own["c"]))
             assert sites(url, {"d": own["d"]}, tmp_path) == {"d": 3}
             wait_for_the_end(tabs)
             assert_all_finish(phone)
@@ -76,7 +74,7 @@ def test_tabs_python_and_java_give_the_simulators_weights(tmp_path, java, is_mas
 
     run = tmp_path / "served"
     sent, saved = serve_beside(work, run, "2nn", data.spec, config, clients_per_round=4, web=True)
-    assert_allclose(saved_weights(run), saved_weights(tmp_path / "simulated"), atol=1e-5)
+    assert_same_weights(run, "simulated", 1e-5)
     assert sent.count(b"PUT /v1/report") == 6
     texts = [
         *own["a"][["ward", "note", "seen"]].values.flat,
@@ -90,7 +88,6 @@ def test_tabs_python_and_java_give_the_simulators_weights(tmp_path, java, is_mas
 
 
 @pytest.mark.long
-@pytest.mark.slow
 def test_four_hospitals_in_tabs_reach_the_python_clients_score(tmp_path, real_data):
     files = {path.stem: path for path in (real_data / "tables/heart_hospitals").glob("*.data")}
 
@@ -103,9 +100,7 @@ def test_four_hospitals_in_tabs_reach_the_python_clients_score(tmp_path, real_da
     server = {"clients_per_round": 4, "device_test_fraction": 0.2, "web": True}
     for name, work in ("tabs", in_tabs), ("python", lambda url: sites(url, files, tmp_path)):
         serve_beside(work, tmp_path / name, None, flags, config, **server)
-    tabs, python = (
-        json.loads((tmp_path / n / "summary.json").read_text()) for n in ("tabs", "python")
-    )
+    tabs, python = (stored(tmp_path / n / "summary.json") for n in ("tabs", "python"))
     assert tabs["final_accuracy"] == python["final_accuracy"] > 0.75
     assert_allclose(tabs["intervals"]["accuracy"], python["intervals"]["accuracy"], 1e-5)
 
@@ -117,9 +112,8 @@ def test_the_page_says_what_leaves_and_what_is_wrong(tmp_path):
     table.drop(columns="outcome").to_csv(bad := tmp_path / "bad.csv", index=False)
 
     def work(url):
-        server = types.SimpleNamespace(port=url.rpartition(":")[2])
-        assert request(server, "GET", "/join", Host="example.org")[0] == 200
-        assert request(server, "GET", "/status.json", Host="example.org")[0] == 403
+        assert request(url, "GET", "/join", Host="example.org")[0] == 200
+        assert request(url, "GET", "/status.json", Host="example.org")[0] == 403
         with opened() as page:
             page.goto(f"{url}/join")
             shows(page, "Type the token")
@@ -137,7 +131,7 @@ def test_the_page_says_what_leaves_and_what_is_wrong(tmp_path):
             pick(page, url, "north", good)
             page.expect(page.locator("#used")).to_contain_text("weight, dose, <b>ward</b>, seen")
             page.expect(page.locator("#protection")).to_contain_text("the server reads each update")
-            assert b"north" not in request(server, "GET", "/status.json")[1]
+            assert b"north" not in request(url, "GET", "/status.json")[1]
             page.get_by_role("button", name="Join").click()
             shows(page, "Waiting for the other devices")
             second = page.context.new_page()
@@ -174,22 +168,21 @@ def test_a_folder_of_images_trains_as_in_the_python_client(tmp_path):
         ("python", lambda url: sites(url, {"site": folder}, tmp_path)),
     ):
         serve_beside(work, tmp_path / name, "2nn", spec, config, clients_per_round=1, web=True)
-    assert_allclose(saved_weights(tmp_path / "tab"), saved_weights(tmp_path / "python"), atol=1e-5)
+    assert_same_weights("tab", "python", 1e-5)
 
 
 @pytest.mark.slow
-def test_a_drawn_digit_is_learned_beside_the_demonstrations_clients(tmp_path, page):
-    with Processes(tmp_path) as processes:
-        flags = "--num_clients=2", "--clients_per_round=2", f"--output_dir={tmp_path}/run"
-        demo = processes.start("demo", "--web", *flags, fork=True)
-        page.goto(wait_for(lambda: re.search(r"\S+/draw", demo.output()))[0])
-        box = page.locator("#pad").bounding_box()
-        page.mouse.move(box["x"] + 140, box["y"] + 40)
-        page.mouse.down()
-        page.mouse.move(box["x"] + 135, box["y"] + 240, steps=5)
-        page.mouse.up()
-        page.get_by_role("button", name="1").click()
-        shows(page, "its update counted")
-        page.expect(page.locator("#score")).to_contain_text("reads 1 of your 1 right")
-        demo.send_signal(2)
-        demo.wait(30)
+def test_a_drawn_digit_is_learned_beside_the_demonstrations_clients(tmp_path, page, processes):
+    flags = "--num_clients=2", "--clients_per_round=2", f"--output_dir={tmp_path}/run"
+    demo = processes.start("demo", "--web", *flags, fork=True)
+    page.goto(wait_for(lambda: re.search(r"\S+/draw", demo.output()))[0])
+    box = page.locator("#pad").bounding_box()
+    page.mouse.move(box["x"] + 140, box["y"] + 40)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 135, box["y"] + 240, steps=5)
+    page.mouse.up()
+    page.get_by_role("button", name="1").click()
+    shows(page, "its update counted")
+    page.expect(page.locator("#score")).to_contain_text("reads 1 of your 1 right")
+    demo.send_signal(2)
+    demo.wait(30)

@@ -1,13 +1,11 @@
 """The packed library, in a new Vite app on an origin of its own."""
 
-import types
-
 import encoders
 import pytest
 from browsing import opened
 from numpy.testing import assert_allclose
-from serving import request, serve_beside, site
-from support import blobs, saved_weights, small_mlp
+from serving import hosting, request, serve_beside, site
+from support import assert_same_weights, blobs, small_mlp
 
 import tff_fedavg as fedavg
 from tff_fedavg.coordinator.http.web_api import origins_in
@@ -24,7 +22,7 @@ REPORTS = "n => events.filter((event) => event.kind === 'report').length >= n"
 
 @pytest.fixture(scope="module")
 def app(web, tmp_path_factory):
-    with web.hosting(web.build_app(tmp_path_factory.mktemp("app"))) as origin:
+    with hosting(web.build_app(tmp_path_factory.mktemp("app"))) as origin:
         yield origin
 
 
@@ -52,12 +50,12 @@ def test_a_reload_and_a_lost_answer_count_nothing_twice(tmp_path, app, settings)
     ]
 
     def work(url):
-        server, seen = types.SimpleNamespace(port=url.rpartition(":")[2]), []
+        seen = []
 
         def lossy(call):
             """The answer to each second report is lost."""
             headers = {name: one for name, one in call.headers.items() if name != "Range"}
-            status, body = request(server, call.command, call.path, call.body or None, **headers)
+            status, body = request(url, call.command, call.path, call.body or None, **headers)
             seen.append(f"{call.command} {call.path}")
             if seen[-1] == "PUT /v1/report" and seen.count(seen[-1]) % 2:
                 return None
@@ -80,7 +78,7 @@ def test_a_reload_and_a_lost_answer_count_nothing_twice(tmp_path, app, settings)
 
     run, server = tmp_path / "served", {"clients_per_round": 2, "allow_origin": f"{app}/"}
     scores = serve_beside(work, run, small_mlp, data.spec, config, **server)
-    assert_allclose(saved_weights(run), saved_weights(tmp_path / "simulated"), atol=1e-5)
+    assert_same_weights(run, "simulated", 1e-5)
     assert scores["value"] == pytest.approx(simulated.final_accuracy)
 
 
@@ -111,14 +109,13 @@ def test_text_goes_through_a_pretrained_encoder(tmp_path, app):
 
 def test_no_other_origin_is_allowed(tmp_path, app):
     def work(url):
-        server = types.SimpleNamespace(port=url.rpartition(":")[2])
         for origin, path, status in [
             (app, "/v1/checkin", 204),
             (app, "/status.json", 403),
             ("https://example.org", "/v1/checkin", 405),
         ]:
-            assert request(server, "OPTIONS", path, Origin=origin)[0] == status
-        assert request(server, "GET", "/join")[0] == 404
+            assert request(url, "OPTIONS", path, Origin=origin)[0] == status
+        assert request(url, "GET", "/join")[0] == 404
         with opened() as page:
             started(page, app, url, "a", {"x": [[0, 1, 2, 3, 4]], "y": [3]})
             return page.evaluate("outcome")

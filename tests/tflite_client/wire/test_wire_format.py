@@ -1,7 +1,6 @@
 """Compression and fixed point: the shared vectors, the statistics, and simulator against device."""
 
 import hashlib
-import json
 
 import numpy as np
 import oracle
@@ -9,7 +8,7 @@ import pytest
 import scipy.linalg
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from support import ROOT, blobs, flat, small_mlp, train
+from support import ROOT, blobs, flat, small_mlp, stored, train
 
 import tff_fedavg as fedavg
 from tff_fedavg.aggregation import encodings, uploads
@@ -18,7 +17,7 @@ from tflite_client import randomness
 from tflite_client.wire.compression import Compression
 from tflite_client.wire.quantization import Grid
 
-VECTORS = json.loads((ROOT / "tflite_client/android/src/test/resources/vectors.json").read_text())
+VECTORS = stored(ROOT / "tflite_client/android/src/test/resources/vectors.json")
 COMPRESSORS = [Compression(1), Compression(3), Compression(None, 5), Compression(2, 4, True)]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tflite_client.errors import FedAvgError, reading
+from tflite_client.errors import reading, refuse_newer
 from tflite_client.files import atomic_path
 
 from .paper_cells import Cell
@@ -55,8 +55,7 @@ def save(cell: Cell, result: Result, folder: Path) -> None:
 
 
 def _parse(record: dict[str, Any], path: Path) -> Result:
-    if record["format_version"] > FORMAT_VERSION:
-        raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+    refuse_newer(path, record["format_version"], FORMAT_VERSION)
     record["curve"] = [(int(number), float(accuracy)) for number, accuracy in record["curve"]]
     result = Result(**{name: record[name] for name in _FIELDS})
     if result.learning_rate not in [trial["learning_rate"] for trial in result.trials]:

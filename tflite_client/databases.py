@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.errors import FedAvgError, first_line, refuse_newer
 
 
 class Database:
@@ -19,8 +19,7 @@ class Database:
         with self._guarded():
             self._connection = sqlite3.connect(path, check_same_thread=False, **options)
         ((version,),) = self.run("PRAGMA user_version")
-        if version > format_version:
-            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+        refuse_newer(path, version, format_version)
         if not version:
             with self._guarded():
                 self._connection.executescript(schema)

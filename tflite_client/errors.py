@@ -47,6 +47,12 @@ def reading(path: str | PathLike[str], kind: str) -> Iterator[None]:
         raise FedAvgError(f"Cannot read {path} as {kind}: {first_line(error)}") from error
 
 
+def refuse_newer(source: str | PathLike[str], version: int, newest: int) -> None:
+    """Every stored format has a version, and `newest` is the last that this release reads."""
+    if version > newest:
+        raise FedAvgError(f"{source} is from a newer tff-fedavg. Upgrade to open it.")
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """For a look at something that will be read again, with its notices, if it is used."""

@@ -15,7 +15,7 @@ import filelock
 import platformdirs
 import platformdirs.unix
 
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.errors import FedAvgError, first_line, reading, refuse_newer
 
 PARTIAL_PREFIX = ".partial-"
 _REPLACING_SECONDS = 5
@@ -47,6 +47,15 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: Any) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+@contextlib.contextmanager
+def reading_json(path: Path, kind: str, newest: int) -> Iterator[dict[str, Any]]:
+    """Yields a stored record. A failure to make sense of it, within the block, names the file."""
+    with reading(path, kind):
+        record = json.loads(path.read_bytes())
+        refuse_newer(path, record["format_version"], newest)
+        yield record
 
 
 def write_secret(path: Path, content: bytes) -> None:

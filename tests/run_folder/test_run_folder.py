@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -107,6 +108,16 @@ def test_a_newer_format_or_a_strangers_folder_is_refused(copy):
     (copy / "config.json").unlink()
     with pytest.raises(fedavg.FedAvgError, match="not a run's folder"):
         train(DATA, small_mlp, copy, **SETTINGS)
+
+
+def test_a_newer_ledger_or_newer_scores_are_not_misread(copy):
+    train(DATA, small_mlp, "private", dp_noise_multiplier=1.0)
+    for path in (copy / "evaluation.json", Path("private/privacy.json")):
+        path.write_text(json.dumps(stored(path) | {"format_version": 99}))
+    with pytest.raises(fedavg.FedAvgError, match=r"evaluation\.json is from a newer"):
+        fedavg.evaluate(copy)
+    with pytest.raises(fedavg.FedAvgError, match=r"privacy\.json is from a newer"):
+        train(DATA, small_mlp, "private", dp_noise_multiplier=1.0, rounds=2)
 
 
 def test_it_works_inside_a_running_event_loop(tmp_path):

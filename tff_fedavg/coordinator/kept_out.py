@@ -1,12 +1,10 @@
 """kept_out.json: the sites that are revoked, or do not fit the run. It goes on without them."""
 
-import json
 import logging
 from pathlib import Path
 
 from tff_fedavg.coordinator import reasons
-from tflite_client.errors import FedAvgError, reading
-from tflite_client.files import write_json
+from tflite_client.files import reading_json, write_json
 
 FILE_NAME = "kept_out.json"
 FORMAT_VERSION = 1
@@ -18,12 +16,7 @@ class KeptOut:
     def __init__(self, folder: Path, admitted: set[str]) -> None:
         self._path, self.sites = folder / FILE_NAME, dict[str, list[str | None]]()
         if self._path.exists():
-            with reading(self._path, "the sites that are kept out"):
-                record = json.loads(self._path.read_bytes())
-                if record["format_version"] > FORMAT_VERSION:
-                    raise FedAvgError(
-                        f"{self._path} is from a newer tff-fedavg. Upgrade to open it."
-                    )
+            with reading_json(self._path, "the sites that are kept out", FORMAT_VERSION) as record:
                 self.sites = {
                     name: why for name, why in record["sites"].items() if name not in admitted
                 }

@@ -19,7 +19,7 @@ from tff_fedavg.coordinator.http.listening import listening, receive
 from tff_fedavg.run_folder.locking import exclusive
 from tflite_client import homomorphic
 from tflite_client.connection import KEY_HOLDER_VARIABLE
-from tflite_client.errors import FedAvgError, reading
+from tflite_client.errors import FedAvgError, reading, refuse_newer
 from tflite_client.files import atomic_path, write_json, writing
 
 FORMAT_VERSION = 1
@@ -53,8 +53,8 @@ class Keys:
             _make_keys(folder)
         tenseal = homomorphic.library()
         with reading(folder, "a key holder's folder"):
-            if json.loads((folder / RECORD_FILE).read_bytes())["format_version"] > FORMAT_VERSION:
-                raise FedAvgError(f"{folder} is from a newer tff-fedavg. Upgrade to open it.")
+            record = json.loads((folder / RECORD_FILE).read_bytes())
+            refuse_newer(folder, record["format_version"], FORMAT_VERSION)
             self.public = (folder / PUBLIC_FILE).read_bytes()
             self._context = tenseal.context_from((folder / SECRET_FILE).read_bytes())
         self.fingerprint = homomorphic.PublicKey(self.public, str(folder / PUBLIC_FILE)).fingerprint

@@ -3,14 +3,13 @@
 import collections
 import contextlib
 import dataclasses
-import json
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from tflite_client.errors import FedAvgError, reading
-from tflite_client.files import write_json
+from tflite_client.errors import FedAvgError
+from tflite_client.files import reading_json, write_json
 from tflite_client.wire.protocol import POLL_SECONDS
 
 FILE_NAME = "roster.json"
@@ -67,10 +66,9 @@ class Roster:
         if self._path:
             return
         if (path := folder / FILE_NAME).exists():
-            with reading(path, "a run's roster, which may be deleted"):
-                record = json.loads(path.read_bytes())
-                if record["format_version"] > FORMAT_VERSION:
-                    raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+            with reading_json(
+                path, "a run's roster, which may be deleted", FORMAT_VERSION
+            ) as record:
                 self._members.update((id_, Member(**one)) for id_, one in record["members"].items())
                 self.last_unlisted_wish = record["last_unlisted_wish"]
                 for one in (Incident(**one) for one in record["incidents"]):

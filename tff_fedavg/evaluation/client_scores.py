@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,8 @@ from tff_fedavg.evaluation.evaluator import Evaluation, Evaluator, WeightsOf, ad
 from tff_fedavg.run_folder.results import SCORES_FILE
 from tff_fedavg.tasks import class_weights
 from tff_fedavg.tasks.task import Sums
-from tflite_client.errors import FedAvgError, reading
 from tflite_client.examples import DataSpec
-from tflite_client.files import as_cell, atomic_path, write_json
+from tflite_client.files import as_cell, atomic_path, reading_json, write_json
 
 FORMAT_VERSION = 1
 ALL = "all"
@@ -42,10 +40,7 @@ class Scores:
         """None unless the folder has them for that round."""
         if not (path := folder / SCORES_FILE).is_file():
             return None
-        with reading(path, "a run's scores"):
-            content = json.loads(path.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+        with reading_json(path, "a run's scores", FORMAT_VERSION) as content:
             scores = cls(
                 content["rows"], content["classes"], content["confusion"], content.get("baselines")
             )

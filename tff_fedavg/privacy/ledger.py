@@ -1,7 +1,6 @@
 """privacy.json: all that a private run has released, and so what it has spent."""
 
 import dataclasses
-import json
 import logging
 from collections.abc import Collection
 from pathlib import Path
@@ -11,8 +10,8 @@ from tff_fedavg.privacy import accounting, private_data
 from tff_fedavg.privacy.accounting import Rounds
 from tff_fedavg.privacy.budget import Budget
 from tff_fedavg.privacy.participation import Participation
-from tflite_client.errors import FedAvgError, reading
-from tflite_client.files import write_json
+from tflite_client.errors import FedAvgError
+from tflite_client.files import reading_json, write_json
 
 LEDGER_FILE = "privacy.json"
 FORMAT_VERSION = 3
@@ -24,10 +23,8 @@ def read(
     folder: Path, usual: Rounds
 ) -> tuple[list[Rounds], list[Rounds], private_data.Mark | None]:
     """A run's rounds, its other releases, and its data's mark. Version 1 only counts `usual`s."""
-    with reading(folder / LEDGER_FILE, "the privacy ledger, without which the run cannot go on"):
-        record = json.loads((folder / LEDGER_FILE).read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
-            raise ValueError("it is from a newer tff-fedavg")
+    kind = "the privacy ledger, without which the run cannot go on"
+    with reading_json(folder / LEDGER_FILE, kind, FORMAT_VERSION) as record:
         if record["format_version"] == 1:
             return [usual.times(int(record["releases"]))], [], None
         rounds, others = (

@@ -1,12 +1,10 @@
 """changes.json: what the operator did to a run, such as new settings or a rollback."""
 
 import datetime
-import json
 from pathlib import Path
 from typing import Any
 
-from tflite_client.errors import FedAvgError, reading
-from tflite_client.files import write_json
+from tflite_client.files import reading_json, write_json
 
 FILE_NAME = "changes.json"
 FORMAT_VERSION = 1
@@ -17,10 +15,7 @@ DATA = "data"
 def read(folder: Path) -> list[dict[str, Any]]:
     if not (path := folder / FILE_NAME).exists():
         return []
-    with reading(path, "a run's changes"):
-        content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
-            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+    with reading_json(path, "a run's changes", FORMAT_VERSION) as content:
         return list(content["changes"])
 
 

@@ -11,7 +11,7 @@ from tff_fedavg.core import aligned
 from tff_fedavg.core.server_state import ServerState
 from tff_fedavg.run_folder import metrics
 from tff_fedavg.runtimes.interface import Arrays
-from tflite_client.errors import FedAvgError, first_line
+from tflite_client.errors import FedAvgError, first_line, refuse_newer
 from tflite_client.files import atomic_path
 
 CHECKPOINTS = "checkpoints"
@@ -44,8 +44,7 @@ def storable(state: ServerState) -> Arrays:
 
 
 def state_in(file: Mapping[str, np.ndarray], path: Path, newest_version: int) -> ServerState:
-    if file["format_version"] > newest_version:
-        raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+    refuse_newer(path, int(file["format_version"]), newest_version)
     count = sum(name.startswith("arr_") for name in file)
     return ServerState(aligned.copy(file[f"arr_{index}"]) for index in range(count))
 

@@ -8,7 +8,7 @@ import numpy as np
 from tff_fedavg.core import eight_bits
 from tff_fedavg.core.pure_model import PureModel
 from tff_fedavg.run_folder import history
-from tflite_client.errors import FedAvgError, reading
+from tflite_client.errors import reading, refuse_newer
 from tflite_client.files import atomic_path
 
 FILE = Path(history.FOLDER, "frozen.npz")
@@ -40,7 +40,6 @@ def _values(file: Mapping[str, np.ndarray], place: int) -> np.ndarray:
 def restore(folder: Path, model: PureModel) -> None:
     path = folder / FILE
     with reading(path, "this model's frozen weights"), np.load(path) as file:
-        if file["format_version"] > FORMAT_VERSION:
-            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+        refuse_newer(path, int(file["format_version"]), FORMAT_VERSION)
         count = sum(name.startswith("arr_") for name in file)
         model.set_frozen(_values(file, place) for place in range(count))

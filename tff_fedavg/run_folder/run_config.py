@@ -10,8 +10,9 @@ from typing import Any
 
 from tff_fedavg import config as settings
 from tff_fedavg.config.serving import ServeConfig
-from tflite_client.errors import FedAvgError, reading
+from tflite_client.errors import FedAvgError
 from tflite_client.examples import DataSpec
+from tflite_client.files import reading_json
 
 FORMAT_VERSION = 3
 FILE_NAME = "config.json"
@@ -59,10 +60,7 @@ def read(folder: Path) -> dict[str, Any]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise FedAvgError(f"{folder} is not a run's folder: it has no {FILE_NAME}.")
-    with reading(path, "a run's settings"):
-        record = dict(json.loads(path.read_bytes()))
-        if record["format_version"] > FORMAT_VERSION:
-            raise FedAvgError(f"{path} is from a newer tff-fedavg. Upgrade to open it.")
+    with reading_json(path, "a run's settings", FORMAT_VERSION) as record:
         if record["format_version"] < 3 and record["train"].get("secure_range") == 1024:
             record["train"]["secure_range"] = None  # That was the default.
         if "defaults" not in record and (

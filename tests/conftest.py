@@ -107,14 +107,18 @@ def digits():
 
 @pytest.fixture(scope="session")
 def device_python(shared_folder):
-    """A Python with the device client installed as the README says, and so without TensorFlow."""
+    """A Python with the device client installed as the README says, and so without TensorFlow.
+
+    CI names the oldest Python that the client supports.
+    """
+    base = os.environ.get("TFF_FEDAVG_DEVICE_PYTHON", sys.executable)
     source, python = shared_folder / "client", shared_folder / "device/bin/python"
     with filelock.FileLock(shared_folder / "device.lock"):
         if not python.exists():
             shutil.copytree(
                 ROOT / "tflite_client", source, ignore=shutil.ignore_patterns("android", "web")
             )
-            subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+            subprocess.run([base, "-m", "venv", python.parents[1]], check=True)
             install = [python, "-m", "pip", "install", "-q", "--no-compile", source]
             subprocess.run([*install, "ai-edge-litert==2.4.1"], check=True, timeout=300)
     return python

@@ -99,6 +99,9 @@ def test_clients_of_any_scale_beat_the_last_value_and_predict_goes_on_from_the_l
     x, y = pooled(data, "test")
     assert result.baseline["rmse"] == pytest.approx(np.sqrt(np.mean((x[:, -1] - y) ** 2)), 1e-3)
     assert "repeating the last value" in (tmp_path / "report.html").read_text()
+    fedavg.train(data, "linear", fedavg.TrainConfig(rounds=2, learning_rate=0.001), "own")
+    charts = [(tmp_path / folder / "report.html").read_text() for folder in (".", "own")]
+    assert ["clients&#39; training" in one for one in charts] == [False, True]  # Its unit differs.
     errors = [row["rmse"] for row in fedavg.evaluate(tmp_path).rows[:2]]
     assert (np.array(errors) / [1, 1000] < 0.08).all()
     found = fedavg.predict(tmp_path, known[::-1]).set_index("client")

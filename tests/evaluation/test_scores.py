@@ -185,3 +185,12 @@ def test_a_gain_is_beyond_the_noise_once_in_twenty_times_by_chance_and_when_it_i
 
     assert 0.02 < np.mean([sign(0.8) != 0 for _ in range(400)]) < 0.08
     assert (sign(0.6), sign(0.95)) == (1, -1)
+
+
+def test_of_pooled_models_that_tie_the_verdict_names_the_first():
+    names = "federated", "alone", *verdict._POOLED
+    for order in (names, names[::-1]):
+        statistics = dict.fromkeys(order, np.ones((9, 8)))
+        trial = verdict.Trial(np.full(9, "a", object), np.arange(9), statistics)
+        text = verdict.describe([trial], "accuracy", 0.2, "new rows")
+        assert f"The best on pooled rows, {verdict._POOLED['pooled']}, scores" in text

@@ -24,3 +24,9 @@ def test_they_load_on_first_use(tmp_path):
     result = run(sys.executable, "-c", PROGRAM, cwd=tmp_path)
     assert result.stdout == "[]\n4.377\n", result.stderr
     assert (tmp_path / "gallery.png").exists()
+
+
+def test_reading_a_table_loads_no_tensorflow():
+    program = "import sys, tff_fedavg; tff_fedavg.from_dataframe({'a': [1, 5], 'y': [0, 1]}, 'y')"
+    result = run(sys.executable, "-c", f"{program}; print('tensorflow' in sys.modules)")
+    assert result.stdout == "False\n", result.stderr

@@ -41,6 +41,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Every full collection would sweep the libraries' objects again.
+    gc.set_threshold(50_000)  # Tracing a graph makes many objects that live on.
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -60,6 +61,12 @@ def shared_folder(tmp_path_factory, worker_id):
 @pytest.fixture(autouse=True)
 def _in_a_users_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _without_curves(monkeypatch):
+    """Drawing curve.png is a sixth of a small run. Commands and shared fixtures still draw it."""
+    monkeypatch.setattr("tff_fedavg.run_folder.folder.plot_run", lambda *given: given[-1].touch())
 
 
 @pytest.fixture

@@ -203,24 +203,24 @@ def test_under_dp_it_chooses_the_rounds_and_the_clip_and_learns():
     assert summary["final_accuracy"] > 0.9
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cohort", "chosen"),
-    [
-        (unchosen(10), {"clients_per_round": 22}),
-        pytest.param(10, {"dp_min_separation": 2}, marks=pytest.mark.long),
-    ],
+    [(unchosen(10), {"clients_per_round": 22}), (10, {"dp_min_separation": 2})],
 )
-def test_served_under_dp_it_counts_the_fleet_and_learns(cohort, chosen, tmp_path, monkeypatch):
+@pytest.mark.parametrize("limit", [{"rounds": 2}, pytest.param({}, marks=pytest.mark.long)])
+def test_served_under_dp_it_counts_the_fleet_and_learns(
+    cohort, chosen, limit, tmp_path, monkeypatch
+):
     monkeypatch.setattr(reports, "_SETTLING_SECONDS", 2)
     rows = private_table(30)
     tables = {str(name): own for name, own in rows.groupby("site")}
     serve_beside(
         lambda url: sites(url, tables, tmp_path),
         *(tmp_path / "run", None, fedavg.DataConfig(schema="schema.json")),
-        fedavg.TrainConfig(dp_target_epsilon=8),
+        fedavg.TrainConfig(dp_target_epsilon=8, **limit),
         clients_per_round=cohort,
     )
     assert config_of()["defaults"].items() >= chosen.items()
     assert stored("run/summary.json")["epsilon"] <= 8
-    assert np.mean(fedavg.predict("run", rows)["prediction"].astype(int) == rows["y"]) > 0.7
+    if not limit:
+        assert np.mean(fedavg.predict("run", rows)["prediction"].astype(int) == rows["y"]) > 0.7

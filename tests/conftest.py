@@ -17,8 +17,8 @@ import tff_fedavg.core  # noqa: F401  Configures TensorFlow before any test impo
 ROOT = Path(__file__).parent.parent
 SLOW = {"model_outputs", "pretrained", "whole_run", "table_recipe", "0_1", "as_in_keras", "gpu"}
 SLOW |= {"join_page", "web_library", "web_tables", "android", "android_data", "extending"}
-SLOW |= {"series", "keras_versions", "predictions", "operating", "rollback"}
-"""Files that only CI and `-m slow` run, which keeps scripts/test under 12 minutes."""
+SLOW |= {"series", "keras_versions", "predictions", "operating", "rollback", "survey", "0_2"}
+"""Files that only CI and `-m slow` run, which keeps scripts/test under 8 minutes."""
 LONGEST = SLOW | {"export", "privacy", "docs"}
 
 
@@ -35,6 +35,8 @@ def pytest_collection_modifyitems(items):
     """Workers take whole files, so the longest must not come last."""
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
     for item in items:
+        if (kept := item.get_closest_marker("in_ci")) and item.callspec.id not in kept.args:
+            item.add_marker(pytest.mark.long)
         if item.path.stem.removeprefix("test_") in SLOW or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 

@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, assert_refused, run
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_wheel_brings_tff_and_trains_elsewhere(tmp_path):
     ignored = shutil.ignore_patterns(
         ".*", "target", "build", "*.egg-info", "runs", "__pycache__", "_bundled"

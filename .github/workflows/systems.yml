@@ -5,7 +5,7 @@ permissions:
 jobs:
   all-tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
@@ -14,6 +14,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: .ci/run
+      - run: scripts/test -m long
   new-install:
     strategy:
       fail-fast: false

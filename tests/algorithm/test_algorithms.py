@@ -110,6 +110,7 @@ def test_scaffolds_control_stays_a_weighted_mean_as_a_device_gains_examples():
     assert broadcast["c"][0].numpy() == pytest.approx((90 * 2 + 30 * 5) / 120)
 
 
+@pytest.mark.in_ci("median-3", "krum-5")
 @pytest.mark.parametrize(
     ("name", "least"), [("trimmed_mean", 3), ("median", 3), ("geometric_median", 3), ("krum", 5)]
 )
@@ -176,6 +177,7 @@ def test_an_aggregator_equals_numpy(name):
         fedavg.TrainConfig(aggregator=name, secure_aggregation=True)
 
 
+@pytest.mark.long
 def test_a_function_in_a_file_aggregates_under_serve_and_its_faults_are_named(
     device_python, tmp_path
 ):
@@ -190,6 +192,7 @@ def test_a_function_in_a_file_aggregates_under_serve_and_its_faults_are_named(
         fedavg.train(DATA, small_mlp, fedavg.TrainConfig(aggregator="rules.py:flat"), "run")
 
 
+@pytest.mark.long
 def test_a_study_shows_that_the_median_survives_garbage(tmp_path, capsys):
     np.savez("blobs.npz", **blobs([30] * 10))
     flags = ["--dataset=blobs.npz", "--garbage_share=0.2", "--client_fraction=1", "--rounds=4"]

@@ -106,6 +106,7 @@ def test_all_three_run_in_train_and_in_serve_to_the_same_weights(device_python, 
     assert float(served[2]["test_rmse"]) < float(served[1]["test_rmse"])
 
 
+@pytest.mark.long
 def test_a_table_of_numbers_resumes_exports_and_guards_its_code(tmp_path):
     rows = zip(ARRAYS["client"], ARRAYS["x"], strict=True)
     lines = [f"{name};{x[0]:.4f};{3 * x[0] - 1:.4f}".replace(".", ",") for name, x in rows]
@@ -201,7 +202,7 @@ def scaffold_in_numpy(weights, cohorts):
     return oracle.scaffold(start, DATA.train, cohorts, lambda own, sizes: sizes @ own / 1000)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_scaffold_equals_numpy_across_a_lost_checkpoint(tmp_path):
     from tff_fedavg.training.sampling import sample_cohort
 
@@ -222,7 +223,7 @@ def test_scaffold_equals_numpy_across_a_lost_checkpoint(tmp_path):
         train(DATA, small_mlp, "run", rounds=7, **settings)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_scaffold_runs_on_devices_across_a_killed_server(device_python, processes):
     flags = ["--dataset=blobs.npz", MODEL, f"--algorithm={SCAFFOLD}", "--batch_size=5"]
     flags += ["--clients_per_round=3", "--rounds=8"]

@@ -202,7 +202,7 @@ def test_devices_tables_are_summed_up_and_trained_on_without_their_rows(device_p
     assert_same_weights("served", "run", 1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_served_run_reads_a_test_table_and_its_devices_in_its_own_terms(device_python, processes):
     trained(*NUMERIC)
     table = patients(90, 2)

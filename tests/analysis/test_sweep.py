@@ -154,7 +154,7 @@ def test_private_trials_share_the_noise_of_the_whole_run(tmp_path):
     assert rows[0].trials[0]["rounds"] == 41
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_finds_the_rounds_that_numpy_does(tmp_path):
     arrays, rates, target = blobs(), [0.02, 0.05, 1e30], 0.65
     with seeded(0):

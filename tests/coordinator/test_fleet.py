@@ -199,6 +199,7 @@ def with_a_frozen_base(input_shape, num_classes):
     return tf.keras.Sequential([layers.Input(input_shape), *base, *head, layers.Dense(num_classes)])
 
 
+@pytest.mark.long
 def test_frozen_weights_travel_only_in_the_bundle(tmp_path):
     data = fedavg.from_arrays(**blobs((10, 20, 30)))
     rows = served(data, tmp_path, with_a_frozen_base, {"c001": JAVA}, rounds=2)

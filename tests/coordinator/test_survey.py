@@ -121,6 +121,7 @@ def test_a_simulation_exports_no_name_and_still_learns_them(tmp_path):
     )
 
 
+@pytest.mark.in_ci("True")
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_sites_that_disagree_are_named_at_both_ends_and_kept_out(is_hidden, tmp_path, caplog):
     said = served(
@@ -219,7 +220,7 @@ def test_real_sites_differ_and_pass(real_data, name, flags):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_heart_hospitals_train_alike_under_masks(real_data, tmp_path):
     files = {path.stem: path for path in (real_data / "tables/heart_hospitals").iterdir()}
     for folder, is_hidden in ((tmp_path / "plain", False), (tmp_path / "masked", True)):

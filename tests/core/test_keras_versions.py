@@ -69,6 +69,7 @@ def test_a_subclassed_model_with_keras_ops(tmp_path):
     assert isinstance(model, keras.Model)
 
 
+@pytest.mark.in_ci("model.h5")
 @pytest.mark.parametrize("name", ["model.h5", "model.keras", "saved_model"])
 def test_a_keras_2_file(name, tmp_path):
     old = keras_versions.keras_2()

@@ -65,6 +65,7 @@ def is_rearranged(keras_model):
     return any("_gradient_op_type" in op.node_def.attr for op in traced.graph.get_operations())
 
 
+@pytest.mark.in_ci("stacked", "bidirectional", "shared", "masked", "subclass")
 @pytest.mark.parametrize("name", [*REARRANGED, *LEFT_TO_KERAS])
 def test_a_step_equals_keras(name):
     model = build((REARRANGED | LEFT_TO_KERAS)[name])

@@ -178,6 +178,7 @@ def test_no_part_that_a_device_sends_sums_of_has_under_five_rows():
         assert all(not 0 < part.sum() < 5 for part in (*parts, parts.test & ~parts.choosing))
 
 
+@pytest.mark.in_ci("table0-flags0-True-group", "table2-flags2-False-time")
 @pytest.mark.parametrize(
     ("table", "flags", "is_hidden", "by"),
     [

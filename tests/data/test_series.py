@@ -76,6 +76,7 @@ def test_a_missing_label_is_no_target_and_the_one_before_stands_in():
     assert_allclose(x[(y > 11) & (y < 13)], [[9.5, 9.5], [9.5, 11.5]], atol=1e-4)
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_window(tmp_path):
     table, peaks = meters(6000), []
     for window in (4, 4, 2000):
@@ -120,6 +121,7 @@ def test_real_daily_wind_is_not_learned_by_heart(tmp_path):
     assert result.metrics["rmse"] < 1.05 * ridge < result.baseline["rmse"]
 
 
+@pytest.mark.in_ci("False")
 @pytest.mark.parametrize("is_class", [True, False])
 def test_windows_with_noisy_labels_are_not_learned_by_heart(tmp_path, is_class):
     *inputs, noise = np.random.default_rng(0).normal(size=(11, 2000)).round(3)

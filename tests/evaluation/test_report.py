@@ -109,7 +109,7 @@ def test_of_a_thousand_clients_it_lists_the_worst_and_what_was_left_out(page):
     assert f"did not report before its round closed: {dropped}." in page.inner_text("#left-out")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_served_run_has_its_sites_scores_and_keeps_them_when_it_is_served_again(page, tmp_path):
     tables = {name[:9]: rows.drop(columns="site") for name, rows in patients().groupby("site")}
     data, config = fedavg.DataConfig(label_column="ill"), fedavg.TrainConfig(rounds=30)

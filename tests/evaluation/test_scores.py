@@ -163,6 +163,7 @@ def test_calibration_equals_scikit_learns(exaggeration):
     assert (found["sure"], found["sure_and_wrong"]) == pytest.approx(expected, abs=5)
 
 
+@pytest.mark.long
 def test_a_model_that_is_too_sure_is_diagnosed_and_the_default_is_not(real_data, tmp_path):
     flags = {"dataset": real_data / "tables/heart_hospitals", "label_column": "disease"}
     data = fedavg.load_data(fedavg.DataConfig(**flags))

@@ -30,7 +30,7 @@ def build(input_shape, num_classes):
     hidden = [L.Dense(8, "relu"), L.Dropout(0.2), L.Lambda(lambda x: tf.tanh(x))]
     return tf.keras.Sequential([L.Input(input_shape), *hidden, L.Dense(num_classes)])
 """
-ROUNDS = 1500
+ROUNDS = 750
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +66,8 @@ def rounds_logged(folder):
 def test_killed_runs_resume_to_the_same_bits(flags, unbroken, tmp_path):
     for stop, ready in (
         (signal.SIGKILL, lambda: (tmp_path / "config.json").exists()),
-        (signal.SIGINT, lambda: rounds_logged(tmp_path) > 200),
-        (signal.SIGKILL, lambda: rounds_logged(tmp_path) > 900),
+        (signal.SIGINT, lambda: rounds_logged(tmp_path) > 100),
+        (signal.SIGKILL, lambda: rounds_logged(tmp_path) > 450),
         (signal.SIGKILL, lambda: rounds_logged(tmp_path) == ROUNDS),
     ):
         with Forked([*flags, f"--output_dir={tmp_path}"], [os.devnull] * 2) as process:

@@ -51,6 +51,7 @@ def test_a_table_says_what_was_cut_off_and_what_was_not_run(real_data, tmp_path)
     assert (tmp_path / "table4_2nn.png").exists()
 
 
+@pytest.mark.long
 def test_a_cell_gives_what_train_gives_with_its_seed_and_rate(real_data, tmp_path):
     flags = ["--cells=shards E=1 B=50", "--seed=4", "--learning_rates=0.1", "--rounds=3"]
     result = cli(
@@ -150,6 +151,7 @@ def test_the_docs_show_the_committed_results(name, model, tmp_path):
                 assert f"| {result.learning_rate} (only) |" in table
 
 
+@pytest.mark.long
 def test_averaging_helps_only_from_shared_initial_weights(tmp_path):
     losses = averaging.figure_1(fedavg.load_data(), tmp_path)
     at = {name: np.interp([0, 0.5, 1], averaging.THETAS, own) for name, own in losses.items()}

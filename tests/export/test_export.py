@@ -24,6 +24,10 @@ from tff_fedavg.tasks.task_model import TaskModel
 from tflite_client import Trainer, progress
 
 L = tf.keras.layers
+OF_EACH_FAMILY = pytest.mark.in_ci(
+    *("dense_activations", "conv2d_same", "depthwise", "transposed_and_grouped", "max_pool"),
+    *("lstm", "layer_norm", "batch_norm", "dropout", "frozen", "regularisers", "softmax"),
+)
 ON_DEVICE = """
 import importlib.util, json, sys
 import numpy as np
@@ -81,11 +85,13 @@ def layer_bundle(request, tmp_path_factory):
     return report.bundle.folder, x, y, simulated(model, x, y, cases)
 
 
+@OF_EACH_FAMILY
 def test_each_kind_of_layer_trains_as_in_the_simulator(layer_bundle, device_python):
     folder, x, y, expected = layer_bundle
     assert_match(on_device(device_python, folder, x, y, list(expected)), expected, 1e-6)
 
 
+@OF_EACH_FAMILY
 def test_each_kind_of_layer_trains_on_androids_runtime(layer_bundle, java):
     folder, x, y, expected = layer_bundle
     assert_match([java.update(folder, x, y, *case) for case in expected], expected, 1e-6)
@@ -163,6 +169,7 @@ def test_a_runs_exports_are_kept_with_it_and_nowhere_else(tmp_path, monkeypatch)
     assert {path.name for path in tmp_path.glob("home/*")} <= {"matplotlib"}  # Its list of fonts.
 
 
+@pytest.mark.in_ci("2nn")
 @pytest.mark.parametrize("name", ["2nn", "cnn", "cnn_valid"])
 @pytest.mark.slow
 def test_the_mnist_models_train_on_a_device(name, digits, device_python, tmp_path):

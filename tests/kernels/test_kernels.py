@@ -94,6 +94,7 @@ def only_dense(inputs):
     return twice(x) * twice(-x)
 
 
+@pytest.mark.in_ci("plain-6-2-3-1", "only_dense-18-7-1-2")
 @pytest.mark.parametrize(
     ("body", "count", "steps", "replaced", "deferred"),
     [(plain, 6, 2, 3, 1), (plain, 90, 2, 3, 0), (tangled, 6, 2, 2, 0), (only_dense, 18, 7, 1, 2)],

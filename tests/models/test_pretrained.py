@@ -62,6 +62,7 @@ def test_a_run_learns_from_text_and_opens_again_without_its_encoder(tmp_path, be
     assert_allclose(on_android[:, 1], simulated, atol=1e-4)
 
 
+@pytest.mark.long
 def test_lora_on_devices_equals_the_simulator_under_masks(tmp_path, bert, java):
     table, rank = encoders.reviews(48), 2
     flags = fedavg.DataConfig(**table_flags(bert, lora_rank=rank, test_fraction=0.0))
@@ -83,7 +84,7 @@ def test_lora_on_devices_equals_the_simulator_under_masks(tmp_path, bert, java):
     assert_allclose(Trainer(tmp_path / "bundle").infer(x), simulated.model(named), atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sites_are_surveyed_and_train_from_raw_text(tmp_path, bert):
     own = by_site(encoders.reviews(300))
     flags, config = fedavg.DataConfig(**table_flags(bert)), fedavg.TrainConfig(rounds=60)
@@ -94,7 +95,7 @@ def test_sites_are_surveyed_and_train_from_raw_text(tmp_path, bert):
     assert stored("run/summary.json")["final_accuracy"] > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_comparison_has_scikit_learn_on_the_encoders_vectors(tmp_path, bert):
     flags = fedavg.DataConfig(**table_flags(bert))
     data = fedavg.from_dataframe(
@@ -147,7 +148,7 @@ def test_mistakes_are_named(tmp_path, bert, monkeypatch):
         hub.find(MINILM)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_real_encoder_beats_hashed_words_on_few_sentences(tmp_path, real_data):
     lines = (real_data / "tables/sentences/amazon_cells_labelled.txt").read_text().splitlines()
     text, y = zip(*(line.rsplit("\t", 1) for line in lines[:300]), strict=True)

@@ -162,6 +162,7 @@ def test_tensorboard_gets_a_private_runs_rounds_only_at_its_end(tmp_path):
     assert counts == [0, 0, 2]
 
 
+@pytest.mark.in_ci("personal0")
 @pytest.mark.parametrize("personal", [{"finetune_epochs": 1}, {"local_layers": "-1"}])
 def test_personal_scores_are_noised_and_charged(personal, tmp_path, monkeypatch):
     draws = []
@@ -196,6 +197,7 @@ def test_the_scores_noise_fits_the_most_that_one_client_can_add(tmp_path):
     assert np.std(found) == pytest.approx(20 * 3**0.5 / 2 / 10_000, rel=0.08)
 
 
+@pytest.mark.in_ci("True")
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_devices_evaluate_under_dp(is_hidden, tmp_path, monkeypatch):
     monkeypatch.setattr(private_scores, "standard_normal", np.zeros)
@@ -219,6 +221,7 @@ def test_devices_evaluate_under_dp(is_hidden, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.in_ci("settings2")
 @pytest.mark.parametrize(
     "settings",
     [

@@ -73,6 +73,7 @@ def test_a_recurrent_model_matches(devices, tmp_path):
     assert_same_as(on_the_cpu, unequal_clients(build()), lambda *_: build(), tmp_path)
 
 
+@pytest.mark.long
 @needs_namespaces
 def test_the_rearranged_lstm_on_tffs_executor_matches_the_unrolled_one(devices, tmp_path):
     def build(*_):
@@ -81,6 +82,7 @@ def test_the_rearranged_lstm_on_tffs_executor_matches_the_unrolled_one(devices, 
     assert_same_as(train_on_tff, unequal_clients(build()), build, tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [{"algorithm": "fedsgd", "client_dropout": 0.6}, {"algorithm": "sgd", "batch_size": 20}],

@@ -187,6 +187,7 @@ MASKED = {
 }
 
 
+@pytest.mark.in_ci("classification", "keras 2", "regression", "own task", "two counts")
 @pytest.mark.parametrize("name", MASKED)
 def test_masked_steps_count_as_in_keras(name):
     build, x, y, targets, task = MASKED[name]
@@ -204,6 +205,7 @@ def test_masked_steps_count_as_in_keras(name):
     assert "top" in result.metrics or name not in ("compiled", "keras 2")
 
 
+@pytest.mark.in_ci("classification")
 @pytest.mark.parametrize("task", ["classification", "compiled"])
 @pytest.mark.slow
 def test_masks_hold_in_chunks_and_on_devices(task, device_python, tmp_path, monkeypatch):
@@ -254,6 +256,7 @@ def focal(*shapes):
 """
 
 
+@pytest.mark.in_ci("huber-compiled-data.npz", "focal-compiled-table.csv")
 @pytest.mark.parametrize("dataset", ["table.csv", "data.npz"])
 @pytest.mark.parametrize(
     ("name", "task"), [("huber", "compiled"), ("plain", "classification"), ("focal", "compiled")]
@@ -351,6 +354,7 @@ def test_a_frozen_variable_stays_frozen_after_the_run():
     assert keras.models.load_model("run/model.keras").count_params() == 57
 
 
+@pytest.mark.long
 def test_a_saved_lora_model_trains_as_its_function_does():
     def build(*_):
         model = keras.Sequential([L.Input((5,)), L.Dense(3)])

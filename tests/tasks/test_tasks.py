@@ -140,6 +140,7 @@ def save(name):
     return [f"--save_model=model {name}"]
 
 
+@pytest.mark.long
 def test_an_autoencoder_learns_and_runs_on_devices(device_python, tmp_path):
     data, settings = data_of(WAVES, WAVES, "inputs"), {"task": "reconstruction", "local_epochs": 5}
     result = train(data, autoencoder, "run", rounds=5, **settings)
@@ -151,7 +152,7 @@ def test_an_autoencoder_learns_and_runs_on_devices(device_python, tmp_path):
     assert_same_weights("served", "run", 1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_recommender_learns_and_runs_on_devices_with_adam(device_python, tmp_path):
     liked = (IDS["user"] % 2) | (IDS["item"] % 2)
     data = data_of(IDS, liked)

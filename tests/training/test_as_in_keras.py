@@ -95,6 +95,7 @@ def test_sequences_of_unequal_length_are_padded_and_masked(tmp_path):
         load("code.npz")
 
 
+@pytest.mark.long
 def test_devices_take_weights_steps_schedules_and_short_sequences(tmp_path, device_python):
     x, y, client = sequences()
     weights = np.random.default_rng(1).random(len(x)).astype(np.float32)
@@ -146,6 +147,7 @@ def test_a_plateau_and_on_round_stop_a_run_and_leave_its_folder_whole(tmp_path):
     assert {"model.keras", "report.html", "summary.json"} <= {p.name for p in folder.iterdir()}
 
 
+@pytest.mark.long
 def test_a_class_for_each_pixel(tmp_path, device_python):
     x = np.random.default_rng(0).random((40, 6, 6, 1), np.float32)
     y, client = (x * 3).astype(int), np.resize(["a", "b"], 40)

@@ -135,6 +135,7 @@ def test_a_run_resumes_with_the_settings_that_it_began_with():
     assert [row["clients"] for row in csv_rows("old/metrics.csv")] == ["1", "1"]
 
 
+@pytest.mark.in_ci("True")
 @pytest.mark.parametrize("standardise", [True, False])
 def test_it_does_not_diverge_on_wild_columns_or_targets(standardise):
     rows = table(600).assign(y=lambda t: 1e6 * (t.a + 5), b=lambda t: np.exp(6 * t.b))
@@ -143,7 +144,7 @@ def test_it_does_not_diverge_on_wild_columns_or_targets(standardise):
     assert result.metrics["r2"] > 0.95
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_takes_several_labels():
     rows = table(600).assign(y=lambda t: 1 * (t.a > 0), z=lambda t: 1 * (t.b.abs() > 0.7))
     rows.to_csv("a.csv", index=False)
@@ -161,6 +162,7 @@ def test_no_bins_edge_is_one_rows_value():
     assert np.histogram(values[900:], edges)[0].max() <= 15
 
 
+@pytest.mark.in_ci("True")
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_python_and_java_devices_give_the_simulations_weights(is_hidden, tmp_path):
     rows = patients(240).assign(site=np.resize(list("abc"), 240), seen=lambda t: t.seen.astype(str))
@@ -177,7 +179,7 @@ def test_python_and_java_devices_give_the_simulations_weights(is_hidden, tmp_pat
     assert_allclose(ours, theirs, atol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_served_run_from_it_keeps_the_servers_optimiser_or_else_drops_its_steps():
     table(90).to_csv("a.csv", index=False)
     command("train", *FLAGS, "--rounds=1", "--output_dir=run")

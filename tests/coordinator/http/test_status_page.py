@@ -87,6 +87,7 @@ def test_sites_are_named_as_they_join_stop_misfit_and_are_revoked(page, processe
     assert [client.poll() for client in others] == [None] * 3
 
 
+@pytest.mark.long
 def test_huge_updates_and_missing_reports_are_named_also_after_a_restart(page, processes, tmp_path):
     def start(port=0):
         return serve(processes, "--clients_per_round=3", "--round_seconds=4", port=port)
@@ -146,6 +147,7 @@ def test_the_key_a_pause_and_a_rollback_by_keyboard(page, processes, tmp_path):
     assert page.inner_text("#chart") == ""
 
 
+@pytest.mark.in_ci("signal")
 @pytest.mark.parametrize("cause", ["signal", "proxy"])
 def test_a_stalled_coordinator_is_reported_until_it_is_back(page, processes, cause):
     server, flowing = serve(processes, "--clients_per_round=1"), threading.Event()
@@ -170,6 +172,7 @@ def test_a_stalled_coordinator_is_reported_until_it_is_back(page, processes, cau
         page.context.close()  # The proxy waits for its connections.
 
 
+@pytest.mark.long
 def test_the_end_shows_the_result_and_waits_for_a_phone_across_a_restart(page, processes, tmp_path):
     def start(port=0):
         return serve(
@@ -199,6 +202,7 @@ def test_the_end_shows_the_result_and_waits_for_a_phone_across_a_restart(page, p
     shows(tab.value, "The saved model's accuracy is 100.00%")
 
 
+@pytest.mark.in_ci("private")
 @pytest.mark.parametrize(
     ("flags", "on_the_page", "in_the_report"),
     [
@@ -210,6 +214,7 @@ def test_the_end_shows_the_result_and_waits_for_a_phone_across_a_restart(page, p
             "nothing is shown client by client",
         ),
     ],
+    ids=["buffered", "hidden", "private"],
 )
 def test_both_pages_say_what_a_kind_of_run_hides(
     page, processes, tmp_path, flags, on_the_page, in_the_report
@@ -236,6 +241,7 @@ def test_both_pages_say_what_a_kind_of_run_hides(
     assert ("site-" in text, "Its own constant" in text) == (not is_private, not is_hidden)
 
 
+@pytest.mark.long
 def test_a_fleet_of_a_thousand_is_healthy_and_one_of_them_can_be_found(page, processes):
     server = serve(processes, "--clients_per_round=2", "--over_selection=1")
     commit(server, a=RIGHT, b=RIGHT)

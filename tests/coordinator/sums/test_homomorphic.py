@@ -111,6 +111,7 @@ def test_four_clients_reach_the_simulators_weights_through_an_outage(tmp_path, p
     assert int(rows[1]["bytes_up"]) == pytest.approx(expected.history[1].bytes_up, 0.01)
 
 
+@pytest.mark.in_ci("False")
 @pytest.mark.parametrize("is_private", [True, False])
 def test_it_works_with_dps_clip_and_with_evaluation(is_private, tmp_path, processes):
     settings = {"dp_noise_multiplier": 0, "dp_clip": 0.05} if is_private else {}

@@ -118,7 +118,7 @@ def four_clients(digits):
     return fedavg.from_arrays(digits[0][: len(owners)], digits[1][: len(owners)], owners)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_java_and_python_train_one_model_across_a_restart(
     digits_main, device_python, digits, tmp_path, processes
 ):

@@ -110,6 +110,7 @@ def test_the_apk_is_signed_aligned_small_and_asks_for_little(built):
     succeed("zipalign", "-c", "-p", 4, apk)
 
 
+@pytest.mark.long
 def test_a_user_draws_joins_and_trains(built, java, digits, tmp_path, processes):
     work, classes = built[2], tmp_path / "classes"
     test = PROJECT / "sample/src/test/java/org/tfffedavg/digits/ScreensTest.java"

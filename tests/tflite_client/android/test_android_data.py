@@ -162,6 +162,7 @@ def test_raw_rows_become_the_same_inputs_and_predictions(java, tmp_path):
     assert "no column 'dose'" in java.ask("predict", rows, bundle=bundle.folder)["error"]
 
 
+@pytest.mark.in_ci("regression-flags0")
 @pytest.mark.parametrize(
     ("task", "flags"),
     [

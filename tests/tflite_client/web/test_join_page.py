@@ -41,7 +41,8 @@ def predicted(tab, path):
     return pd.read_csv(saving.value.path())
 
 
-@pytest.mark.parametrize("is_masked", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.in_ci("True")
+@pytest.mark.parametrize("is_masked", [False, True])
 def test_tabs_python_and_java_give_the_simulators_weights(tmp_path, java, is_masked):
     table = patients(160).drop(columns="code").assign(site=np.resize(list("abcd"), 160))
     table = table.assign(seen=table["seen"].astype(str), ward=table["ward"] + " wing €")
@@ -146,7 +147,7 @@ def test_the_page_says_what_leaves_and_what_is_wrong(tmp_path):
     serve_beside(work, tmp_path / "run", None, flags, fedavg.TrainConfig(), **server)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_folder_of_images_trains_as_in_the_python_client(tmp_path):
     random, folder = np.random.default_rng(0), tmp_path / "images"
     for index in range(12):
@@ -171,7 +172,7 @@ def test_a_folder_of_images_trains_as_in_the_python_client(tmp_path):
     assert_same_weights("tab", "python", 1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_drawn_digit_is_learned_beside_the_demonstrations_clients(tmp_path, page, processes):
     flags = "--num_clients=2", "--clients_per_round=2", f"--output_dir={tmp_path}/run"
     demo = processes.start("demo", "--web", *flags, fork=True)

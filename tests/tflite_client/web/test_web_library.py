@@ -32,6 +32,7 @@ def started(tab, app, url, name, data):
     return tab
 
 
+@pytest.mark.in_ci("kept_state")
 @pytest.mark.parametrize(
     "settings",
     [
@@ -82,6 +83,7 @@ def test_a_reload_and_a_lost_answer_count_nothing_twice(tmp_path, app, settings)
     assert scores["value"] == pytest.approx(simulated.final_accuracy)
 
 
+@pytest.mark.long
 def test_text_goes_through_a_pretrained_encoder(tmp_path, app):
     table, bert = encoders.reviews(48), encoders.bert(tmp_path / "bert")
     flags = fedavg.DataConfig(

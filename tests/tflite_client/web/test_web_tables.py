@@ -160,7 +160,7 @@ def test_weights_survival_and_no_header(web, tmp_path, table):
         assert assert_alike(web, [path], [path, path], **flags) == 0
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_tables(web, real_data):
     tables = real_data / "tables"
     for paths, label, targets in [
@@ -171,6 +171,7 @@ def test_real_tables(web, real_data):
         assert assert_alike(web, paths, paths, label_columns=(label,), targets=targets) == 0
 
 
+@pytest.mark.in_ci("sentence-transformers/all-MiniLM-L6-v2")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",

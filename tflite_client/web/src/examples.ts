@@ -1,6 +1,6 @@
 /** Examples given as arrays, checked against the model's form. */
 
-import { filled, modulo, sizeOf } from "./arrays";
+import { filled, modulo, range, sizeOf } from "./arrays";
 import { FedAvgError } from "./errors";
 import type { DataSpec, Field } from "./manifest";
 import { classNumbers, unknownClass } from "./tables/labels";
@@ -80,7 +80,7 @@ function features(given: Values | Named, spec: DataSpec, place: string): Row {
 function labels(given: Values | Named | string, spec: DataSpec, place: string): number[] {
   const areClasses = (spec.targets ?? "classes") === "classes";
   if (typeof given === "string") {
-    const names = spec.class_names ?? filled(spec.num_classes, 0).map((_, at) => String(at));
+    const names = spec.class_names ?? range(spec.num_classes).map(String);
     const [number] = classNumbers([given], names);
     if (number < 0) throw new FedAvgError(`${place}: ${unknownClass(given, names)}.`);
     given = number;

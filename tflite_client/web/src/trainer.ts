@@ -1,12 +1,12 @@
 /** ClientUpdate(k, w) on a device. It takes the same steps as the simulator. */
 
-import { count, range, sizeOf, sum } from "./arrays";
+import { count, sizeOf, sum } from "./arrays";
 import { FedAvgError } from "./errors";
 import { type Example, PADDING } from "./examples";
 import type { Manifest } from "./manifest";
 import type { LiteModel } from "./model";
 import { type Place, batchOrder, noiseKey } from "./randomness";
-import { type Sums, added } from "./wire/metric-reports";
+import { type Sums, added, rowsOf } from "./wire/metric-reports";
 import type { Schedule } from "./wire/protocol";
 
 /** For a bundle with an `exchange`. Each defaults to zeros, which for `kept` is a first round. */
@@ -136,11 +136,10 @@ export class Trainer {
 
   /** Each example's outputs, flattened. */
   async infer(examples: Example[]): Promise<number[][]> {
-    const [rows, size] = [[] as number[][], this.manifest.batch_size];
+    const rows: number[][] = [];
     for await (const chunk of this.model.chunks(examples)) {
       const { logits } = await this.model.call("infer", chunk);
-      const width = logits.length / size;
-      for (const at of range(size)) rows.push([...logits.subarray(at * width, (at + 1) * width)]);
+      for (const row of rowsOf([...logits], this.manifest.batch_size)) rows.push(row);
     }
     return rows.slice(0, examples.length);
   }

@@ -1,6 +1,6 @@
 /** Finds a table's header and separator, and reads the rows under it as text. */
 
-import { best, filled, range, tally } from "../arrays";
+import { best, distinct, filled, range, sorted, tally } from "../arrays";
 import { FedAvgError, UnfitError } from "../errors";
 import { listed } from "../format";
 import type { Grid, Line, TableSource } from "./files";
@@ -82,7 +82,7 @@ function findColumns({ path, grids }: TableSource, { layouts = [] }: Layout): Fo
   });
   const chosen = best(choices, ({ rank }) => rank);
   if (chosen) return chosen.found;
-  const counts = [...new Set(widths)].sort((a, b) => a - b).join(" or ") || "2 or more";
+  const counts = sorted(distinct(widths)).join(" or ") || "2 or more";
   throw new FedAvgError(`${path} does not have ${counts} columns.`);
 }
 

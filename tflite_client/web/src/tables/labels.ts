@@ -6,8 +6,9 @@ import { general, listed, start } from "../format";
 import { TOTAL } from "./margins";
 import { codesAmong } from "./missing-codes";
 import { isNoNumber, looksNumeric } from "./numbers";
-import { DECIMAL, SWITCHES, namedAmong, valueKey } from "./options";
+import { DECIMAL, SWITCHES, valueKey } from "./options";
 import type { Sheet } from "./sheet";
+import { isSettled } from "./value-checks";
 
 const FEW_CLASSES = 20;
 const NAMES_CLASSES = /(?<![a-z])(code|icd|id|class|category|zip|type)(?![a-z])/i;
@@ -63,7 +64,7 @@ function doubtLoneClasses(rows: Sheet, classes: string[]): void {
     const problem = `'${start(words[0])}' occurs once, and the other labels are numbers`;
     throw rows.error(classes.indexOf(words[0]), name, `${problem}. Mend it, or ${remedy}`);
   }
-  if (words.length || namedAmong([name], rows.options.numeric_columns).length) return;
+  if (words.length || isSettled(rows, name)) return;
   const values = classes.map((label) => Number(label.replace(",", ".")));
   const code = codesAmong(values).find((one) => one <= -9 || one >= 999);
   if (code !== undefined) {

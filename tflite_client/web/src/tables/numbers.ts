@@ -97,6 +97,8 @@ export class NumberReader {
 
   /** NaN stands for a cell whose `valueKey` is in `missing`. */
   column(index: number, cells: string[], rows: number[], missing: Set<string>, isTyped: boolean) {
+    const fault = (cell: string, problem: string) =>
+      this.table.error(rows[cells.indexOf(cell)], index, `${quoted(cell)} ${problem}`);
     let mark = isTyped ? undefined : this.mark;
     if (!mark) {
       mark = [".", ","].find((one) => cells.some((cell) => SURELY_GROUPED[one].test(cell)));
@@ -109,8 +111,7 @@ export class NumberReader {
       if (missing.has(valueKey(cell)) || isNoNumber(cell)) return "";
       const flags = "--missing_values, --category_columns or --ignore_columns";
       const hint = looksNumeric(cell) ? "--decimal" : flags;
-      const problem = `${quoted(cell)} is not a number (see ${hint})`;
-      throw this.table.error(rows[cells.indexOf(cell)], index, problem);
+      throw fault(cell, `is not a number (see ${hint})`);
     });
     const codes = [...missing].filter((key) => NUMBER.test(key)).map(Number);
     const values = cleaned.map((text, at) => {
@@ -118,13 +119,7 @@ export class NumberReader {
       return codes.includes(value) ? NaN : value;
     });
     const large = values.findIndex((value) => Math.abs(Math.fround(value)) === Infinity);
-    if (large >= 0) {
-      throw this.table.error(
-        rows[large],
-        index,
-        `${quoted(cells[large])} is too large for float32`,
-      );
-    }
+    if (large >= 0) throw fault(cells[large], "is too large for float32");
     for (const used of isTyped ? "," : ".,") {
       if (!this.certain.has(used)) this.noteMark(used, index, cleaned, rows, values);
     }

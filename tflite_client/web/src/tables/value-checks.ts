@@ -15,7 +15,7 @@ export interface Numeric {
   trained?: Known;
 }
 
-const isSettled = (rows: Sheet, name: string): boolean =>
+export const isSettled = (rows: Sheet, name: string): boolean =>
   namedAmong([name], rows.options.numeric_columns).length > 0;
 
 export function refuseCodes(rows: Sheet, columns: Numeric[]): void {

@@ -9,7 +9,6 @@ const CURVE = { name: "ECDH", namedCurve: "P-256" };
 export const SHARE_BYTES = 33;
 
 const asNumber = (bytes: Bytes): bigint => BigInt(`0x${bytesToHex(bytes)}`);
-export const fromHex = (text: string): Bytes => new Uint8Array(hexToBytes(text));
 
 export const keyPair = (): Promise<CryptoKeyPair> =>
   crypto.subtle.generateKey(CURVE, true, ["deriveBits"]);
@@ -22,7 +21,7 @@ export const privateScalar = async (pair: CryptoKeyPair): Promise<Bytes> =>
 
 export async function agree(own: CryptoKeyPair, other: string, purpose: string): Promise<Bytes> {
   const { subtle } = crypto;
-  const theirs = await subtle.importKey("spki", fromHex(other), CURVE, false, []);
+  const theirs = await subtle.importKey("spki", hexToBytes(other), CURVE, false, []);
   const shared = await subtle.deriveBits({ name: "ECDH", public: theirs }, own.privateKey, 256);
   const key = await subtle.importKey("raw", shared, "HKDF", false, ["deriveBits"]);
   const info = utf8(`tff-fedavg v1 ${purpose}`);
@@ -55,6 +54,6 @@ export function split(secret: Bytes, threshold: number): (holder: number) => Byt
   const coefficients = [...random, asNumber(secret)];
   return (holder) => {
     const value = coefficients.reduce((total, one) => (total * BigInt(holder + 1) + one) % PRIME);
-    return fromHex(value.toString(16).padStart(2 * SHARE_BYTES, "0"));
+    return hexToBytes(value.toString(16).padStart(2 * SHARE_BYTES, "0"));
   };
 }

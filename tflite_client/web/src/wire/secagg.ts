@@ -1,6 +1,6 @@
 /** A client's side of Bonawitz et al. (2017), "Practical Secure Aggregation", for one round. */
 
-import { bytesToHex } from "@noble/hashes/utils.js";
+import { bytesToHex, hexToBytes } from "@noble/hashes/utils.js";
 import { distinct } from "../arrays";
 import { type Bytes, joined, parseJson, randomBytes } from "../bytes";
 import type { Entry } from "../connection";
@@ -90,7 +90,7 @@ export class MaskedSender extends Sender {
     const held = new Map([[index, sharesFor(index)]]);
     for (const [peer, text] of Object.entries(inbox)) {
       try {
-        const [key, content] = [await channel(peer), primitives.fromHex(text)];
+        const [key, content] = [await channel(peer), hexToBytes(text)];
         held.set(+peer, await primitives.sealing("decrypt", key, [+peer, index], content));
       } catch {
         throw new LeftOutError(`the shares of peer ${peer} are not genuine`);

@@ -24,8 +24,10 @@ export interface Images {
 
 export type Data = Table | Images | Arrays;
 
+export type ReadTable = Spelling & { table: TableSource };
+
 /** Data whose file, if it is a table's, has been read. */
-export type Source = (Spelling & { table: TableSource }) | Images | Arrays;
+export type Source = ReadTable | Images | Arrays;
 
 export interface Reading {
   isLabelled: boolean;
@@ -44,12 +46,7 @@ export async function sourceOf(data: Data): Promise<Source> {
   return "table" in data ? { ...data, table: await tableSource(data.table) } : data;
 }
 
-function fromTable(
-  source: Spelling & { table: TableSource },
-  manifest: Manifest,
-  reading: Reading,
-) {
-  const { isLabelled, site } = reading;
+function fromTable(source: ReadTable, manifest: Manifest, { isLabelled, site }: Reading) {
   const table = Preprocessing.of(manifest, source);
   const rows = table.read(source.table, isLabelled);
   const examples = table.examples(rows, isLabelled, site?.standing);

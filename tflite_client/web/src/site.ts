@@ -34,7 +34,7 @@ export class Site {
     const key = JSON.stringify(options);
     if (this.surveyed?.key !== key) {
       this.runNames = [...(options.label_columns ?? [])];
-      const respondent = new Respondent(options, source.table, source, this.clientId, this.policy);
+      const respondent = new Respondent(options, source, this.clientId, this.policy);
       this.surveyed = { key, respondent };
     }
     return this.surveyed.respondent;

@@ -4,11 +4,11 @@
  */
 
 import { count, distinct, range } from "./arrays";
+import type { ReadTable } from "./datasets";
 import { FedAvgError, UnfitError } from "./errors";
 import { type Policy, SMALL_TABLE } from "./policy";
 import { common, commonAtASite } from "./tables/columns/category";
 import { type Column, type Values, columnOf, isKind } from "./tables/columns";
-import type { TableSource } from "./tables/files";
 import { effectiveRows } from "./tables/groups";
 import { namesIds, namesPeople } from "./tables/kinds";
 import { areQuantities, classNumbers, leaveOutUnlabelled } from "./tables/labels";
@@ -51,15 +51,14 @@ export class Respondent {
   /** `request` has the server's table flags. */
   constructor(
     request: Partial<Options>,
-    source: TableSource,
-    spelling: options.Spelling,
+    source: ReadTable,
     clientId: string,
     private readonly policy: Policy,
   ) {
-    const own = options.optionsOf(checked(request, options.OPTION_KEYS), spelling);
+    const own = options.optionsOf(checked(request, options.OPTION_KEYS), source);
     const [labels, isOpen] = [own.label_columns, !policy.keys.columns];
     policy.checkLabels(labels);
-    const rows = (this.rows = Sheet.read(source, own, { wanted: labels, needed: labels }));
+    const rows = (this.rows = Sheet.read(source.table, own, { wanted: labels, needed: labels }));
     if (own.targets !== "inputs") leaveOutUnlabelled(rows);
     const owners = rows.owners();
     if (owners?.includes(clientId)) rows.leaveOut(owners.map((owner) => owner !== clientId));
@@ -68,7 +67,7 @@ export class Respondent {
     if (personal)
       throw policy.refusal(`does not list '${personal}' as a label, and it names people`);
     const { names } = rows.table;
-    const ignored = namedAmong(names, spelling.ignoreColumns ?? []);
+    const ignored = namedAmong(names, source.ignoreColumns ?? []);
     const people = names.filter((name) => isOpen && holdsPeople(rows, name));
     this.unnamed = [...policy.forbiddenAmong(names), ...ignored];
     this.withheld = [...this.unnamed, ...people];

@@ -88,6 +88,7 @@ function findColumns({ path, grids }: TableSource, { layouts = [] }: Layout): Fo
 
 export class Table {
   readonly path: string;
+  readonly delimiter: string;
   readonly headerRow: number;
   readonly names: string[];
   /** Margins, or a row index that must not pass for a feature. */
@@ -99,6 +100,7 @@ export class Table {
   constructor(source: TableSource, hasHeader: boolean, layout: Layout, known: string[]) {
     const [grid, row, cells] = (hasHeader ? findHeader : findColumns)(source, layout);
     [this.path, this.grid, this.headerRow] = [source.path, grid, row];
+    this.delimiter = grid.delimiter;
     const names = cells.map((cell) => words(cell.replaceAll("\ufeff", "")).join(" "));
     while (!names.at(-1)) names.pop();
     this.unnamed = range(names.length).filter((at) => !names[at]);
@@ -108,10 +110,6 @@ export class Table {
       if (this.has(name)) throw this.error(row, at, "two columns have this name");
       this.places.set(headerKey(name), at);
     });
-  }
-
-  get delimiter(): string {
-    return this.grid.delimiter;
   }
 
   has(name: string): boolean {

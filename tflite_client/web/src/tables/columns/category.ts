@@ -30,10 +30,7 @@ export class CategoryColumn extends KeyColumn {
   private readonly texts = (this.entry.categories ?? []).map(valueKey);
   private readonly codes = this.entry.codes ?? [];
   private readonly size = this.texts.length + this.codes.length;
-
-  override get isEmbedded(): boolean {
-    return this.size > MOST_ONE_HOT;
-  }
+  override readonly isEmbedded = this.size > MOST_ONE_HOT;
 
   /** From 1, or 0 for a value that is missing or unknown. */
   private place(key: string): number {

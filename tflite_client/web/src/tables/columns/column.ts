@@ -30,14 +30,11 @@ export abstract class Column<Value extends number | string = number | string> {
   readonly name: string;
   readonly kind: string;
   readonly differsIn: string = "";
+  /** Whether it gives ids and their weights, which lie after the other columns' features. */
+  readonly isEmbedded: boolean = false;
 
   constructor(readonly entry: ColumnEntry) {
     ({ name: this.name, kind: this.kind } = entry);
-  }
-
-  /** Whether it gives ids and their weights, which lie after the other columns' features. */
-  get isEmbedded(): boolean {
-    return false;
   }
 
   abstract parse(rows: Sheet, name: string): Value[];

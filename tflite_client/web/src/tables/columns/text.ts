@@ -18,10 +18,7 @@ function wordIds(key: string): number[] {
 
 export class TextColumn extends KeyColumn {
   protected readonly length = this.entry.length ?? 0;
-
-  override get isEmbedded(): boolean {
-    return true;
-  }
+  override readonly isEmbedded = true;
 
   isValue(): boolean {
     return true;

@@ -73,6 +73,12 @@ function findColumns({ path, grids }: TableSource, { layouts = [] }: Layout): Fo
     const endsBlank = (at: number) => !lines.some(([, cells]) => filledIn(cells.slice(at)).length);
     let width = usual;
     while (width > 1 && !widths.includes(width) && endsBlank(width - 1)) width--;
+    if (widths.includes(1) && !"\t".includes(grid.delimiter)) {
+      // A lone text has commas by chance.
+      const hasWords = lines.some(([, cells]) => cells.some((cell) => cell.trim().includes(" ")));
+      const isUneven = share < 0.9 || lines.length < 5;
+      if (width === 1 || grid.delimiter === " " || (hasWords && isUneven)) return [];
+    }
     if (!(widths.length ? widths.includes(width) : width > 1)) return [];
     const isMarked = width > 1 && grid.delimiter !== " " && share >= 0.5;
     const rank = [+isMarked, Math.round(10 * share), -RAREST_FIRST.indexOf(grid.delimiter)];

@@ -127,7 +127,7 @@ export class Preprocessing {
     const rows = Sheet.read(source, options, {
       wanted,
       mayBeAlone: wanted.length === 1,
-      layouts: schema.width ? this.layouts(isLabelled) : [wanted],
+      layouts: schema.width ? this.layouts(isLabelled) : [wanted.map((_, at) => String(at + 1))],
       needed: isLabelled ? labels : features,
       isUnlabelled: !isLabelled,
       optional: this.optional,

@@ -85,6 +85,10 @@ function inferred(rows: Sheet, name: string, isFirst: boolean): string {
 /** By `headerKey`. */
 export function statedKinds({ options }: Sheet): Map<string, string> {
   const stated = new Map<string, string>();
+  const labels = options.label_columns.map(headerKey);
+  if (options.client_column && labels.includes(headerKey(options.client_column))) {
+    throw new FedAvgError("--client_column and --label_column must differ.");
+  }
   for (const [kind, names] of Object.entries({
     number: options.numeric_columns,
     category: options.category_columns,
@@ -92,6 +96,9 @@ export function statedKinds({ options }: Sheet): Map<string, string> {
     ignored: options.ignore_columns,
   })) {
     for (const name of names) {
+      if (labels.includes(headerKey(name)) && (kind === "category" || kind === "text")) {
+        throw new FedAvgError(`'${name}' is the label, so it cannot be a feature too.`);
+      }
       if (stated.has(headerKey(name))) {
         throw new FedAvgError(`The column '${name}' is named by two of the --…_columns flags.`);
       }

@@ -1,11 +1,12 @@
 /** Examples for a model that exists: from a table, images or arrays. */
 
-import { among, distinct } from "./arrays";
+import { among, count, distinct, median, variance } from "./arrays";
 import { FedAvgError } from "./errors";
-import { type Arrays, type Example, fromArrays } from "./examples";
+import { type Arrays, type Example, asFeatures, fromArrays } from "./examples";
+import { general } from "./format";
 import type { Rule } from "./holding-out";
 import { type LabelledImage, pixels } from "./images";
-import type { Manifest } from "./manifest";
+import type { DataSpec, Manifest } from "./manifest";
 import { notice } from "./progress";
 import { type Rows, type TableSource, tableSource } from "./tables/files";
 import type { Spelling } from "./tables/options";
@@ -70,6 +71,37 @@ function ruleWithoutColumns(split?: Split): Rule {
   throw new FedAvgError("The run holds rows out by a column, and this client has arrays.");
 }
 
+const usualSize = (values: number[]): number => median(values.map(Math.abs));
+
+function looksScaled(values: number[]): boolean {
+  const deviation = Math.sqrt(variance(values));
+  return usualSize(values) < 3 && deviation > 0.2 && deviation < 5;
+}
+
+/** Arrays count as scaled already. Refuses those that are plainly in the table's own units. */
+function checkPrepared(examples: Example[], spec: DataSpec): void {
+  if (!spec.feature_mean || spec.inputs || !examples.length) return;
+  const rows = examples.map(({ x }) => asFeatures(x));
+  const columns = spec.feature_mean.map((mean, at) => {
+    const given = rows.map((row) => row[at]);
+    const scaled = given.map((value) => (value - mean) / (spec.feature_scale?.[at] ?? 1));
+    return { name: spec.feature_names?.[at] ?? at, given, scaled };
+  });
+  const raw = columns.filter(({ given, scaled }) => looksScaled(scaled) && !looksScaled(given));
+  const prepared = count(
+    columns,
+    ({ given, scaled }) => looksScaled(given) && !looksScaled(scaled),
+  );
+  const areManyRaw = rows.length >= 10 && raw.length > Math.max(prepared, columns.length / 3);
+  const far = columns.find(({ given, scaled }) => usualSize(given) > 15 && usualSize(scaled) < 4);
+  if (!far && !areManyRaw) return;
+  const { name, given } = far ?? raw[0];
+  throw new FedAvgError(
+    `The data is in the table's own units: '${name}' is near ${general(median(given))}, but ` +
+      "arrays count as scaled already. Give the table itself.",
+  );
+}
+
 export async function readDataset(
   source: Source,
   manifest: Manifest,
@@ -77,7 +109,11 @@ export async function readDataset(
 ): Promise<Dataset> {
   if ("table" in source) return fromTable(source, manifest, reading);
   const [spec, rule] = [manifest.data, ruleWithoutColumns(reading.site?.split)];
-  if ("x" in source) return { examples: fromArrays(source, spec, reading.isLabelled), rule };
+  if ("x" in source) {
+    const examples = fromArrays(source, spec, reading.isLabelled);
+    checkPrepared(examples, spec);
+    return { examples, rule };
+  }
   const x: Uint8Array[] = [];
   for (const image of source.images) x.push(await pixels(image, spec));
   const y = source.images.map(({ label }) => label ?? "");

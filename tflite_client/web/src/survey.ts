@@ -7,6 +7,7 @@ import { count, distinct, range } from "./arrays";
 import type { ReadTable } from "./datasets";
 import { FedAvgError, UnfitError } from "./errors";
 import { type Policy, SMALL_TABLE } from "./policy";
+import { notice } from "./progress";
 import { common, commonAtASite } from "./tables/columns/category";
 import { type Column, type Values, columnOf, isKind } from "./tables/columns";
 import { effectiveRows } from "./tables/groups";
@@ -187,6 +188,7 @@ export class Respondent {
       if (question.compared.includes(column.name) && !isAdmitted) {
         refuseDifference(rows, name, column, values);
       }
+      if (!name) notice(`There is no column '${column.name}' here, so it counts as missing.`);
       const isFilled = size >= LEAST_ROWS && count(column.areKnown(values)) / size >= FILLED;
       return [Number(isFilled), ...column.sums(values)];
     });

@@ -2,6 +2,7 @@
 
 import { count, distinct, sum, tally } from "../arrays";
 import { FedAvgError } from "../errors";
+import { quoted } from "../format";
 import { notice } from "../progress";
 import { isKind } from "./columns";
 import { isDateInDigits, looksLikeDate, namesDates } from "./dates";
@@ -76,6 +77,9 @@ function inferred(rows: Sheet, name: string, isFirst: boolean): string {
   }
   const wordCount = sum(values.map((cell) => words(cell).length));
   if (values.length > total / 4 && wordCount >= 2.5 * values.length) return "text";
+  if (values.length > FEW && values.every((cell) => /^\s*[<>~]?[+-]?[.,]?\d/.test(cell))) {
+    notice(`Column '${name}' is taken as categories, for ${quoted(texts[0])} is no number.`);
+  }
   const isUnique = values.length > Math.max(FEW, 0.95 * total);
   return isUnique && distinct(rows.keys(name)).length > 0.95 * rows.size
     ? "identifier"

@@ -1,6 +1,7 @@
 """`serve --web` and `demo --web`, in real tabs."""
 
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -156,10 +157,14 @@ def test_a_folder_of_images_trains_as_in_the_python_client(tmp_path):
         )
         Image.fromarray(random.integers(0, 255, (5 + index, 17, 3), np.uint8)).save(path)
     (folder / "a/notes.txt").write_text("no image")
+    for part in ("train", "test"):
+        shutil.copytree(folder, tmp_path / "split" / part)
     spec = fedavg.DataSpec((8, 6, 3), 2, class_names=("a", "b"))
 
     def in_tab(url):
         with opened() as page:
+            pick(page, url, "site", tmp_path / "split")
+            shows(page, "classes in 'test' and in 'train'")
             wait_for_the_end(tabs := join(page, url, {"site": folder}))
             assert predicted(tabs[0], folder)["file"][0] == "a/0.png"
 

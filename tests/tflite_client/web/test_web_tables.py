@@ -160,6 +160,34 @@ def test_weights_survival_and_no_header(web, tmp_path, table):
         assert assert_alike(web, [path], [path, path], **flags) == 0
 
 
+def test_what_would_be_misread_is_read_or_refused_as_in_python(web, tmp_path, table):
+    reviews = "".join(
+        f"film number {i} was {'good' if i % 2 else 'bad'}\t{i % 2}\n" for i in range(60)
+    )
+    good, bare, texts, lone = written(
+        tmp_path,
+        good=csv(table),
+        bare=csv(table.drop(columns="outcome"), header=False),
+        texts=reviews,
+        lone="good film, I liked it\nbad plot, and too long\nnot for me\n",
+    )
+    spec = surveyed([good, good], label_columns=("outcome",)).spec()
+    by_place = dataclasses.replace(spec, preprocessing=spec.preprocessing | {"header": False})
+    refused = [({"path": bare}, by_place)]
+    for role in ({"category_columns": ["outcome"]}, {"client_column": "outcome"}):
+        options = {"label_columns": ["outcome"], **role}
+        refused.append(({"path": good, "options": options, "questions": []}, spec))
+    jobs = [job | {"manifest": manifest_of(own)} for job, own in refused]
+    of_text = surveyed([texts, texts], label_columns=("2",), header=False).spec()
+    jobs.append({"path": lone, "manifest": manifest_of(of_text)})
+    scaled = DataSpec((1,), 2, feature_names=("kg",), feature_mean=(70,), feature_scale=(9,))
+    jobs += [{"arrays": {"x": [[x]]}, "manifest": manifest_of(scaled)} for x in (71, 0.5)]
+    *messages, sentences, raw, prepared = web.read_tables(jobs)
+    assert messages == [in_python(*one) for one in refused]
+    assert_allclose(sentences["x"], read_examples(lone, of_text, False).x, 1e-6)
+    assert ("own units: 'kg' is near 71" in raw, prepared["x"]) == (True, [[0.5]])
+
+
 @pytest.mark.long
 def test_real_tables(web, real_data):
     tables = real_data / "tables"

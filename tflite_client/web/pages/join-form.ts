@@ -69,3 +69,17 @@ export function picked(input: HTMLInputElement, takes?: Terms["takes"]): Data | 
     ignoreColumns: names("ignore_columns"),
   };
 }
+
+/** A folder with `train` and `test`, or with several sites, must not be trained on whole. */
+export function toTrainOn(takes?: Terms["takes"]): Data | undefined {
+  const data = picked(element("data"), takes);
+  const names = data && "images" in data ? data.images.map(({ name }) => name!) : [];
+  const [first, second] = new Set(names.map((name) => name.split("/").slice(0, -2).join("/")));
+  if (second !== undefined) {
+    throw new Error(
+      `The folder has classes in '${first || "."}' and in '${second || "."}'. ` +
+        "Pick the one that holds this device's training images.",
+    );
+  }
+  return data;
+}

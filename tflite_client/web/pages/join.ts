@@ -58,7 +58,7 @@ async function look(): Promise<void> {
   const own = ++looks;
   try {
     const device = currentClient();
-    const data = form.picked(element("data"), takes);
+    const data = form.toTrainOn(takes);
     if (data) await device.setData(data);
     const terms = await device.terms();
     if (own !== looks) return;
@@ -120,7 +120,7 @@ async function join(): Promise<void> {
   setRunning(true);
   element("end").hidden = true;
   say("status", "Joining.");
-  const data = form.picked(element("data"), takes);
+  const data = form.toTrainOn(takes);
   if (!data) throw new Error("Pick your data first.");
   await device.setData(data);
   element("audit").hidden = false;

@@ -24,8 +24,9 @@ async function answer({
   if (job.sums) return scoresOf(job.sums);
   if (job.outputs)
     return inUsersTerms(job.outputs, manifest, { x: Float32Array.from(job.x), y: [] });
-  const table = rows ?? new File([readFileSync(path)], basename(path));
-  const source = await sourceOf({ table });
+  const source = await sourceOf(
+    job.arrays ?? { table: rows ?? new File([readFileSync(path)], basename(path)) },
+  );
   const site = new Site(source, "site", new Policy(job.policy));
   if (options) {
     const respondent = site.respondent(options);

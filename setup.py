@@ -52,4 +52,7 @@ class BuildWithLibraries(build_py):
 
 
 packages = find_packages(include=["tff_fedavg*", "tflite_client*"])
-setup(packages=[*packages, "tff_fedavg_experiments"], cmdclass={"build_py": BuildWithLibraries})
+# Setuptools wants the folders of data listed too.
+packages += ["tff_fedavg.coordinator.http.web"]
+packages += [f"tff_fedavg_experiments{folder}" for folder in ("", ".flagfiles", ".paper")]
+setup(packages=packages, cmdclass={"build_py": BuildWithLibraries})

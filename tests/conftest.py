@@ -18,8 +18,9 @@ ROOT = Path(__file__).parent.parent
 SLOW = {"model_outputs", "pretrained", "whole_run", "table_recipe", "0_1", "as_in_keras", "gpu"}
 SLOW |= {"join_page", "web_library", "web_tables", "android", "android_data", "extending"}
 SLOW |= {"series", "keras_versions", "predictions", "operating", "rollback", "survey", "0_2"}
+SLOW |= {"tasks", "together", "tff_executor"}
 """Files that only CI and `-m slow` run, which keeps scripts/test under 8 minutes."""
-LONGEST = SLOW | {"export", "privacy", "docs"}
+LONGEST = SLOW | {"export", "privacy", "docs", "algorithms", "command"}
 
 
 def pytest_configure():
